@@ -9,7 +9,7 @@ from importlib import metadata, util
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from petlut.board.images import image_for
+from petlut.calibration.model.board_image import image_for
 from petlut.calibration.result import Calibration
 from petlut.contract.image import BlockImage
 from petlut.contract.slots import ERASED
@@ -17,10 +17,10 @@ from petlut.support.errors import InputError, PetlutError
 from petlut.support.files import PathLike, write_atomically
 from petlut_fpga.config import Config, named
 from petlut_fpga.frontend import require_room
-from petlut_fpga.netlist import FORGET_BLANKS, run_tool, yosys
+from petlut_fpga.tools.netlist import FORGET_BLANKS, run_tool, yosys
 
 if TYPE_CHECKING:
-    from petlut_fpga.boards import Board
+    from petlut_fpga.tools.boards import BoardTop
 
 log = logging.getLogger(__name__)
 
@@ -115,9 +115,9 @@ def build_bitstream(
     return timing
 
 
-def _board(name: str) -> "type[Board]":
+def _board(name: str) -> "type[BoardTop]":
     _require("amaranth_boards")
-    from petlut_fpga.boards import BOARDS
+    from petlut_fpga.tools.boards import BOARDS
 
     if name not in BOARDS:
         raise InputError(f"There is no board {name!r}. Choose from {', '.join(BOARDS)}.")
@@ -125,11 +125,11 @@ def _board(name: str) -> "type[Board]":
     return BOARDS[name]
 
 
-def _placer(kind: "type[Board]") -> str:
+def _placer(kind: "type[BoardTop]") -> str:
     return f"yowasp_nextpnr_{kind.family}"
 
 
-def _place_and_route(kind: "type[Board]", clock_mhz: float, seed: int, folder: Path, output: Path) -> Any:
+def _place_and_route(kind: "type[BoardTop]", clock_mhz: float, seed: int, folder: Path, output: Path) -> Any:
     """Returns nextpnr's report, and leaves its log in `output` whatever happens."""
 
     def nextpnr(options: str) -> None:

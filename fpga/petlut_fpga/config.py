@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from petlut.contract import rom
-from petlut.contract.anger import ADC_BITS, COORD_BITS
 from petlut.contract.image import Layout
 from petlut.contract.protocol import DEFAULT_BAUD, NAME_BYTES, Description, Feature
+from petlut.contract.readout import ADC_BITS, COORD_BITS
 from petlut.contract.slots import SECTOR, Slots
 from petlut.support.errors import InputError
 

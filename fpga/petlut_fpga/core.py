@@ -6,14 +6,14 @@ from dataclasses import replace
 from importlib import metadata
 from typing import Any
 
-from petlut.board.images import image_for
+from petlut.calibration.model.board_image import image_for
 from petlut.calibration.result import Calibration
-from petlut.contract.anger import COORD_BITS
+from petlut.contract.readout import COORD_BITS
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike, write_atomically
-from petlut_fpga import netlist
 from petlut_fpga.config import Config, named
 from petlut_fpga.frontend import FrontEnd, RomCore, require_room
+from petlut_fpga.tools import netlist
 
 _ROM_OPTIONS = ("adc_bits", "coord_bits", "max_crystals", "blocks", "tag_bits")
 

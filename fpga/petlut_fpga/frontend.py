@@ -11,18 +11,18 @@ from petlut.contract.image import BlockImage
 from petlut.contract.protocol import IDENTITY_BYTES, Feature, Holding
 from petlut.support.errors import InputError
 from petlut_fpga import ports
-from petlut_fpga.acquisition import Acquisition
 from petlut_fpga.config import Config
-from petlut_fpga.framing import Deframer, Framer
-from petlut_fpga.histogram import Histogram
-from petlut_fpga.idioms import pulses
-from petlut_fpga.mover import Mover
-from petlut_fpga.pipeline import Pipeline
-from petlut_fpga.processor import Processor
-from petlut_fpga.recorder import Recorder
-from petlut_fpga.store import Store
-from petlut_fpga.uart import Receiver, Transmitter
-from petlut_fpga.updater import Updater, first_directory
+from petlut_fpga.control.processor import Processor
+from petlut_fpga.control.run_length import RunLengthCoder
+from petlut_fpga.control.store import Store
+from petlut_fpga.control.updater import Updater, first_directory
+from petlut_fpga.event.acquisition import Acquisition
+from petlut_fpga.event.histogram import Histogram
+from petlut_fpga.event.pipeline import Pipeline
+from petlut_fpga.event.recorder import Recorder
+from petlut_fpga.link.framing import Deframer, Framer
+from petlut_fpga.link.uart import Receiver, Transmitter
+from petlut_fpga.primitives import pulses
 
 
 def require_room(config: Config, images: Sequence[BlockImage]) -> None:
@@ -95,7 +95,9 @@ class FrontEnd(wiring.Component):
         m.submodules.pipeline = pipeline = self._pipeline
         m.submodules.processor = processor = Processor(config, settle=pipeline.latency + flood_latency)
         m.submodules.updater = updater = Updater(config, self._images, settle=pipeline.latency)
-        m.submodules.mover = mover = Mover(config.layout, max(pipeline.access_latency, flood_latency) + 1)
+        m.submodules.coder = coder = RunLengthCoder(
+            config.layout, max(pipeline.access_latency, flood_latency) + 1
+        )
 
         connect(m, flipped(self.events), pipeline.events)
         connect(m, pipeline.results, flipped(self.results))
@@ -112,7 +114,7 @@ class FrontEnd(wiring.Component):
         link_idle = self._link(m, processor)
         m.d.sync += self.idle.eq(link_idle & processor.idle & pipeline.idle)
         self._acquire(m, processor, histogram)
-        self._share_mover(m, mover, processor, updater, histogram)
+        self._share_coder(m, coder, processor, updater, histogram)
         return m
 
     def _link(self, m: Module, processor: Processor) -> Any:
@@ -140,7 +142,7 @@ class FrontEnd(wiring.Component):
         if histogram:
             m.submodules.histogram = histogram
             connect(m, acquisition.hits, histogram.hits)
-            m.d.comb += histogram.erase.eq(processor.mover.erase)
+            m.d.comb += histogram.erase.eq(processor.coder.erase)
         if config.record_events:
             m.submodules.recorder = recorder = Recorder(len(acquisition.raw.payload), config.record_events)
             connect(m, acquisition.raw, recorder.raw)
@@ -150,43 +152,48 @@ class FrontEnd(wiring.Component):
                 acquisition.missed.eq(recorder.missed),
             ]
 
-    def _share_mover(
-        self, m: Module, mover: Mover, processor: Processor, updater: Updater, histogram: Histogram | None
+    def _share_coder(
+        self,
+        m: Module,
+        coder: RunLengthCoder,
+        processor: Processor,
+        updater: Updater,
+        histogram: Histogram | None,
     ) -> None:
-        """The mover serves the processor, except while the updater and its store work on the spare bank."""
-        config, pipeline, own = self._config, self._pipeline, processor.mover
+        """The coder serves the processor, except while the updater and its store work on the spare bank."""
+        config, pipeline, own = self._config, self._pipeline, processor.coder
         updating = Signal()
         m.d.sync += updating.eq(updater.commits.busy)
         m.d.sync += [
-            mover.last.eq(Mux(updating, config.layout.size - 1, own.last)),
+            coder.last.eq(Mux(updating, config.layout.size - 1, own.last)),
             pipeline.access_bank.eq(Mux(updating, updater.spare, own.bank)),
         ]
-        m.d.comb += [mover.first.eq(Mux(updating, 0, own.first)), own.broken.eq(mover.broken)]
-        users = [own, updater.mover]
+        m.d.comb += [coder.first.eq(Mux(updating, 0, own.first)), own.broken.eq(coder.broken)]
+        users = [own, updater.coder]
 
         if Feature.FLASH in config.features:
             m.submodules.store = store = Store(config)
             connect(m, store.spi, flipped(self.spi))
             connect(m, updater.store, store.tasks)
-            users.append(store.mover)
+            users.append(store.coder)
             with m.If(updating):
-                connect(m, store.to_decode, mover.to_decode)
-                connect(m, mover.encoded, store.encoded)
+                connect(m, store.to_decode, coder.to_decode)
+                connect(m, coder.encoded, store.encoded)
                 connect(m, store.identity, processor.bytes)
         else:
             m.d.comb += processor.identity.eq(self.identity)
         with m.If(~updating):
-            connect(m, processor.to_decode, mover.to_decode)
-            connect(m, mover.encoded, processor.bytes)
+            connect(m, processor.to_decode, coder.to_decode)
+            connect(m, coder.encoded, processor.bytes)
 
-        pulses(m, mover.start)
+        pulses(m, coder.start)
         for user in users:
-            m.d.comb += user.busy.eq(user.start | mover.busy)
+            m.d.comb += user.busy.eq(user.start | coder.busy)
             with m.If(user.start):
-                m.d.sync += [mover.start.eq(1), mover.move.eq(user.move)]
-        m.d.comb += [user.crc.eq(mover.crc) for user in users[1:]]
+                m.d.sync += [coder.start.eq(1), coder.move.eq(user.move)]
+        m.d.comb += [user.crc.eq(coder.crc) for user in users[1:]]
 
-        access = mover.access
+        access = coder.access
         memories = [(pipeline.access, ~own.on_flood)] + (
             [(histogram.access, own.on_flood)] if histogram else []
         )

@@ -8,7 +8,7 @@ from amaranth.lib import wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
-from petlut_fpga.idioms import registered
+from petlut_fpga.primitives import registered
 
 # Marks a memory whose first contents do not matter, so that netlists can leave them out.
 BLANK = "petlut_blank"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from petlut.contract.anger import DEFAULT_COORD_BITS, Readout, checked_bits
+from petlut.contract.readout import DEFAULT_COORD_BITS, Readout, checked_bits
 from petlut.formats.arrays import write_npy
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike, replacing

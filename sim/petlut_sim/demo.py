@@ -10,10 +10,11 @@ from petlut.board.device import Board
 from petlut.board.flashing import flash
 from petlut.board.validation import Validation, validate
 from petlut.calibration.calibrator import calibrate
+from petlut.calibration.model.table_file import save_table
 from petlut.calibration.recording import measure_energy
-from petlut.calibration.store import save_table
 from petlut.formats.events import write_events
-from petlut.report.scanner import REPORT, write_report
+from petlut.report.blocks import REPORT
+from petlut.report.scanner import write_report
 from petlut.support.files import PathLike
 from petlut_sim.detector import make_block
 

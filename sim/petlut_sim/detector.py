@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from petlut.contract.anger import DEFAULT_COORD_BITS, Readout
+from petlut.contract.readout import DEFAULT_COORD_BITS, Readout
 from petlut.support.errors import InputError
 from petlut.support.progress import progress
 from petlut_sim.families import FAMILIES, Family

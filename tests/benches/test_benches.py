@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 
 from petlut.contract.image import BlockImage
-from petlut_fpga import netlist
-from petlut_fpga.bridge import Bridge
 from petlut_fpga.config import CONFIGS, Config
-from petlut_fpga.framing import Deframer, Framer
+from petlut_fpga.control.run_length import RunLengthCoder
+from petlut_fpga.event.histogram import Histogram
+from petlut_fpga.event.recorder import Recorder
 from petlut_fpga.frontend import FrontEnd, RomCore
-from petlut_fpga.histogram import Histogram
-from petlut_fpga.mover import Mover
-from petlut_fpga.recorder import Recorder
-from petlut_fpga.uart import Receiver, Transmitter
-from petlut_sim.benches import bridge, mover
+from petlut_fpga.link.bridge import Bridge
+from petlut_fpga.link.framing import Deframer, Framer
+from petlut_fpga.link.uart import Receiver, Transmitter
+from petlut_fpga.tools import netlist
+from petlut_sim.benches import bridge, run_length
 from petlut_sim.benches.harness import baked_images
 from petlut_sim.benches.runner import run
 
@@ -70,7 +70,9 @@ def test_store(only, tmp_path):
         pytest.param("framing", r"\.deframer", ODD, lambda c: Deframer(c.buffer_bytes), id="deframer"),
         pytest.param("framing", r"\.framer", ODD, lambda c: Framer(), id="framer"),
         pytest.param("bridge", None, ODD, lambda c: Bridge(c, bridge.WIDTH), id="bridge"),
-        pytest.param("mover", None, TINY, lambda c: Mover(c.layout, mover.LATENCY), id="mover"),
+        pytest.param(
+            "run_length", None, TINY, lambda c: RunLengthCoder(c.layout, run_length.LATENCY), id="run_length"
+        ),
         pytest.param("recorder", None, TINY, lambda c: Recorder(16, c.record_events), id="recorder"),
         pytest.param("histogram", None, replace(ODD, tile_bits=32), Histogram, id="histogram"),
         pytest.param("histogram", "distance", ODD, Histogram, id="tiled histogram", marks=pytest.mark.slow),

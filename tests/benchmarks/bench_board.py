@@ -17,7 +17,7 @@ import petlut
 from petlut.board.clustering import ClusterCheck
 from petlut.board.device import Board
 from petlut.board.flashing import flash
-from petlut.contract.anger import Readout
+from petlut.contract.readout import Readout
 from petlut_sim.detector import make_block
 from petlut_sim.families import FAMILIES
 

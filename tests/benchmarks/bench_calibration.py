@@ -15,9 +15,9 @@ from scipy import ndimage
 from skimage.segmentation import watershed
 
 import petlut
-from petlut.calibration import paper
-from petlut.calibration.mixture import Mixture
-from petlut.calibration.rules import draw_table
+from petlut.calibration.model.mixture import Mixture
+from petlut.calibration.model.rules import draw_table
+from petlut.calibration.numbering import stonger_johnson
 from petlut_sim.detector import make_block
 from petlut_sim.families import FAMILIES
 
@@ -69,7 +69,7 @@ def from_true_centres(flood, grid, centres):
     markers = np.zeros(flood.shape, int)
     markers[centres[:, 1].astype(int), centres[:, 0].astype(int)] = np.arange(len(centres)) + 1
     return (
-        paper.fit(flood, centres.reshape(*grid, 2)).mixture.table(flood.shape),
+        stonger_johnson.fit(flood, centres.reshape(*grid, 2)).mixture.table(flood.shape),
         draw_table("nearest", points, grid, flood, flood.shape),
         watershed(-ndimage.gaussian_filter(flood, 16 / max(grid)), markers) - 1,
     )
@@ -104,7 +104,7 @@ def simulated(blocks):
         result = petlut.calibrate(flood, grid)
         right, ok = numbered(result.table, centres, live), result.status == "ok"
         try:
-            fitted = paper.fit(result.flood, paper.select_peaks(result.flood, grid))
+            fitted = stonger_johnson.fit(result.flood, stonger_johnson.select_peaks(result.flood, grid))
             by_paper = numbered(fitted.mixture.table(flood.shape), centres, live)
         except petlut.CalibrationError:
             by_paper = False

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from petlut.calibration.histogram import flood_from_events
+from petlut.calibration.spectra.histograms import flood_from_events
 from petlut.formats.events import write_events
 from petlut_sim.detector import make_block
 

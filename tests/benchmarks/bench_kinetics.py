@@ -18,7 +18,7 @@ from scipy.optimize import least_squares
 from scipy.signal import fftconvolve
 
 from petlut import InputError, dpet
-from petlut.dpet.scan import read_scan
+from petlut.dpet.study.scan import read_scan
 
 PETPAL = """
 import sys, time

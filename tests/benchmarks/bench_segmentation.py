@@ -14,12 +14,12 @@ from pathlib import Path
 import nibabel
 import numpy as np
 
-from petlut.dpet.blood import read_blood
 from petlut.dpet.kinetics.fitting import fit_curves
 from petlut.dpet.segmentation.run import segment
 from petlut.dpet.segmentation.unmix import region_curves
-from petlut.dpet.study import load_study
-from petlut.formats.delimited import read_table
+from petlut.dpet.study.blood import read_blood
+from petlut.dpet.study.dynamic_image import load_study
+from petlut.formats.text.delimited import read_table
 from petlut_sim.phantoms.phantom import make_phantom
 
 BRAIN = [3, 4, 5, 6]

@@ -10,7 +10,7 @@ import pytest
 import petlut
 from petlut.board.device import Board
 from petlut.board.port import Port
-from petlut.calibration.result import Energy
+from petlut.calibration.model.energy import Energy
 from petlut_sim.detector import make_block
 
 

@@ -9,8 +9,8 @@ import petlut
 from petlut.board.acquisition import RecordingCutError, acquire_events, acquire_flood
 from petlut.board.device import Board, BoardError
 from petlut.board.flashing import flash
-from petlut.board.images import image_for
-from petlut.calibration.histogram import flood_from_events
+from petlut.calibration.model.board_image import image_for
+from petlut.calibration.spectra.histograms import flood_from_events
 
 
 @pytest.fixture

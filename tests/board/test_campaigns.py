@@ -10,8 +10,8 @@ import serial
 from petlut import LinkError
 from petlut.board.device import Board
 from petlut.board.flashing import flash_image, readback
-from petlut.board.images import image_for
 from petlut.board.port import Port
+from petlut.calibration.model.board_image import image_for
 from petlut.contract.image import BlockImage
 from petlut.contract.protocol import Opcode, Request
 from petlut_fpga.config import named

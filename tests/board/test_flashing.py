@@ -8,8 +8,8 @@ import pytest
 import petlut
 from petlut.board.device import Board, BoardError
 from petlut.board.flashing import flash, readback
-from petlut.board.images import image_for
 from petlut.board.validation import validate
+from petlut.calibration.model.board_image import image_for
 from petlut.calibration.result import Status
 from petlut_fpga.config import named
 from petlut_sim.detector import make_block

@@ -40,6 +40,6 @@ import petlut_sim, serial
 from petlut.contract.protocol import *
 port = serial.serial_for_url("sim://", timeout=1)
 port.write(Request(Opcode.PING).encode(7))
-assert ReplyDecoder().feed(port.read(100)) == [Reply(7, Status.OK)]
+assert ReplyDecoder().feed(port.read(100)) == [Reply(7, ReplyStatus.OK)]
 """
     subprocess.run([sys.executable, "-c", program], check=True)

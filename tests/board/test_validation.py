@@ -6,8 +6,8 @@ import pytest
 import petlut
 from petlut.board.clustering import ClusterCheck
 from petlut.board.flashing import flash, flash_image
-from petlut.board.images import image_for
 from petlut.board.validation import validate
+from petlut.calibration.model.board_image import image_for
 from petlut_sim.detector import make_block
 
 

@@ -5,9 +5,9 @@ import pytest
 from scipy import ndimage
 
 import petlut
-from petlut.calibration import em, paper
 from petlut.calibration.methods import METHODS
-from petlut.calibration.prepare import checked_flood, prepare
+from petlut.calibration.numbering import em, stonger_johnson
+from petlut.calibration.numbering.cleaning import checked_flood, prepare
 from petlut_sim.detector import make_block
 from petlut_sim.families import FAMILIES
 
@@ -80,7 +80,10 @@ def test_a_flood_need_not_be_square_or_counted(block, flood, result):
     halved = flood.reshape(256, 128, 2).sum(axis=2)
     assert np.abs(petlut.calibrate(halved, block.grid).centres * (2, 1) - result.centres).max() < 0.5
     for scale in (1e-9, 7.8):
-        assert paper.pixel_difference(petlut.calibrate(flood * scale, block.grid).table, result.table) < 0.002
+        assert (
+            stonger_johnson.pixel_difference(petlut.calibrate(flood * scale, block.grid).table, result.table)
+            < 0.002
+        )
 
 
 def test_turning_the_flood_turns_the_table(flood, result):
@@ -162,7 +165,7 @@ def test_the_papers_sampling_options_change_little(flood, result):
 def test_the_papers_em_recovers_planted_gaussians():
     density, centres = blobs((3, 3), 64, width=0.15)
     start = centres.reshape(3, 3, 2) + np.random.default_rng(0).normal(0, 1.5, (3, 3, 2))
-    mixture = paper.fit(density.astype(np.float32), start).mixture
+    mixture = stonger_johnson.fit(density.astype(np.float32), start).mixture
     assert mixture.means == pytest.approx(centres, abs=0.02)
     assert mixture.weights == pytest.approx(1 / 9, abs=1e-3)
     assert mixture.gaussians[:, 0, 3] == pytest.approx(

@@ -12,8 +12,8 @@ from petlut import save_table
 from petlut.calibration.export import export_table
 from petlut.calibration.recording import calibrate_events
 from petlut.contract.energy import gains
-from petlut.formats.delimited import read_table
 from petlut.formats.roms import ENCODERS, Rom
+from petlut.formats.text.delimited import read_table
 from petlut.support.errors import InputError
 from petlut_sim.detector import make_block
 

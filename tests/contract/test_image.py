@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from petlut.contract import energy, rom
-from petlut.contract.anger import Readout
 from petlut.contract.image import BlockImage, Layout
+from petlut.contract.readout import Readout
 from petlut.support.errors import InputError
 
 LAYOUT = Layout(adc_bits=12, coord_bits=4, crystal_bits=2)

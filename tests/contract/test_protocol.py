@@ -13,13 +13,13 @@ from petlut.contract.protocol import (
     Opcode,
     Reply,
     ReplyDecoder,
+    ReplyStatus,
     Request,
-    Status,
 )
 from petlut.support.errors import InputError, LinkError
 
 awkward = st.lists(st.sampled_from([0xC0, 0xDB, 0xDC, 0xDD, 0]) | st.integers(0, 255)).map(bytes)
-replies = st.builds(Reply, st.integers(0, 65535), st.sampled_from(Status), awkward)
+replies = st.builds(Reply, st.integers(0, 65535), st.sampled_from(ReplyStatus), awkward)
 word_runs = st.lists(st.tuples(st.sampled_from([0, 1, 255, 256, 65535]), st.integers(1, 300)), min_size=1)
 
 
@@ -31,7 +31,7 @@ def test_replies_are_found_among_noise_however_they_arrive(traffic, size):
 
 
 def test_no_flipped_bit_passes():
-    frame = Reply(0xC0DB, Status.OK, b"\xc0\xdb\xdc\xdd").encode()
+    frame = Reply(0xC0DB, ReplyStatus.OK, b"\xc0\xdb\xdc\xdd").encode()
     for bit in range(8, 8 * len(frame)):
         assert (
             ReplyDecoder().feed((int.from_bytes(frame, "little") ^ 1 << bit).to_bytes(len(frame), "little"))

@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from petlut.contract.anger import Readout
 from petlut.contract.image import BlockImage, Layout
+from petlut.contract.readout import Readout
 from petlut.contract.slots import BODY_AT, Slots
 
 SLOTS = Slots(Layout(10, 5, 4), base=4096)

@@ -6,7 +6,7 @@ import pytest
 from scipy.ndimage import gaussian_filter
 
 from petlut import InputError, dpet
-from petlut.formats.delimited import read_table
+from petlut.formats.text.delimited import read_table
 
 
 def test_a_table_of_curves_becomes_a_parameter_table(subject, cli):

@@ -11,8 +11,9 @@ import psutil
 import pytest
 
 import petlut
-from petlut.calibration import batch, workers
+from petlut.calibration import recipe
 from petlut.calibration.result import Corrections
+from petlut.calibration.scanner import workers
 from petlut.report.review import Review
 from petlut.report.scanner import calibrate_scanner
 from petlut_sim.detector import make_block
@@ -31,7 +32,7 @@ def files(folder="out", pattern="*"):
 def fits(monkeypatch):
     """Grows by one for each fit that a batch makes."""
     made = []
-    monkeypatch.setattr(batch, "calibrate", lambda *a, **k: made.append(a) or petlut.calibrate(*a, **k))
+    monkeypatch.setattr(recipe, "calibrate", lambda *a, **k: made.append(a) or petlut.calibrate(*a, **k))
     return made
 
 
@@ -195,8 +196,8 @@ def test_a_pool_gives_the_same_folder(flood, monkeypatch):
 def test_a_killed_run_leaves_no_worker_and_resumes(calibrate, flood, summary, fits):
     flood("ring.npy", [seed % 5 for seed in range(40)])
     script = (
-        "import petlut.calibration.workers as w, petlut.report.scanner as s; w._WORTH_A_POOL_SECONDS = 0;"
-        "s.calibrate_scanner('ring.npy', (6, 6), 'out', jobs=2)"
+        "import petlut.calibration.scanner.workers as w, petlut.report.scanner as s;"
+        "w._WORTH_A_POOL_SECONDS = 0; s.calibrate_scanner('ring.npy', (6, 6), 'out', jobs=2)"
     )
     with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE) as run:
         while run.poll() is None and len(list(Path("out").glob("ring*.plut"))) < 5:
@@ -284,7 +285,7 @@ def test_like_takes_a_folder_of_tables(cli, calibrate, flood):
     cli("calibrate", "old", "--grid", "6x6", "-o", "tables")
     done = calibrate("new", "--like", "tables")
     assert done.status == 0 and "no table in tables" in done.err
-    assert "like" in table("a").provenance and "like" not in table("b").provenance
+    assert table("a").provenance.like and not table("b").provenance.like
 
 
 @pytest.mark.parametrize(

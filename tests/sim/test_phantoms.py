@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from petlut.dpet.blood import read_blood
 from petlut.dpet.kinetics.fitting import fit_curves
 from petlut.dpet.segmentation.unmix import region_curves
-from petlut.dpet.study import load_study
-from petlut.formats.delimited import read_table
+from petlut.dpet.study.blood import read_blood
+from petlut.dpet.study.dynamic_image import load_study
+from petlut.formats.text.delimited import read_table
 from petlut_sim.phantoms.phantom import make_phantom
 
 

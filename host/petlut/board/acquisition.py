@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from petlut.board.device import Board, BoardError
 from petlut.contract import energy
-from petlut.contract.anger import Readout
 from petlut.contract.image import BlockImage
 from petlut.contract.protocol import FLOOD_BITS, Collect, Feature, Holding
+from petlut.contract.readout import Readout
 from petlut.support.errors import InputError, LinkError, PetlutError
 from petlut.support.progress import progress
 

@@ -51,7 +51,7 @@ _WRONG_BLOCK = (
 )
 
 
-class Verdict(StrEnum):
+class Agreement(StrEnum):
     FITS = "fits"
     UNDECIDED = "undecided"
     MISFIT = "misfit"
@@ -59,7 +59,7 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Clustering:
-    verdict: Verdict
+    verdict: Agreement
     reason: str
     mirror: str | None = None  # what to do to the table's flood to make it fit
 
@@ -87,7 +87,7 @@ class ClusterCheck:
         counts = halves.sum(axis=0)
         events = int(counts.sum())
         if events < _FEWEST_EVENTS:
-            return Clustering(Verdict.UNDECIDED, _undecided(events))
+            return Clustering(Agreement.UNDECIDED, _undecided(events))
 
         density = self._table.density(counts.shape)
         pitch = _pitch(self._table, len(counts))
@@ -97,10 +97,10 @@ class ClusterCheck:
         shifted = _shifted(halves, contrast, pitch, parts)
         if _above_zero(halves, contrast - (1 - _SHIFT_MARGIN) * shifted):
             passed = Clustering(
-                Verdict.FITS, f"The events cluster on the table's crystals ({events:,} judged)."
+                Agreement.FITS, f"The events cluster on the table's crystals ({events:,} judged)."
             )
         else:
-            passed = Clustering(Verdict.UNDECIDED, _undecided(events))
+            passed = Clustering(Agreement.UNDECIDED, _undecided(events))
 
         # A beam on a few crystals can favour a rival by luck.
         crystals = len(self._table.centres)
@@ -124,8 +124,8 @@ class ClusterCheck:
         )
         plenty = events >= _EVENTS_PER_PART * _MOST_PARTS**2
         if mirror_wins and (plenty or (counts * mirrored).sum() / events > _CONVINCING * own_score):
-            return Clustering(Verdict.MISFIT, _WRONG_WAY.format(name), name)
-        return Clustering(Verdict.MISFIT, _WRONG_BLOCK) if misplaced or mirror_wins else passed
+            return Clustering(Agreement.MISFIT, _WRONG_WAY.format(name), name)
+        return Clustering(Agreement.MISFIT, _WRONG_BLOCK) if misplaced or mirror_wins else passed
 
 
 def _undecided(events: int) -> str:

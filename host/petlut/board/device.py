@@ -19,8 +19,8 @@ from petlut.contract.protocol import (
     Info,
     Opcode,
     Reply,
+    ReplyStatus,
     Request,
-    Status,
 )
 from petlut.contract.slots import SECTOR
 from petlut.support.errors import InputError, LinkError, PetlutError
@@ -35,12 +35,12 @@ _LOADS = 3
 _EVENT_NUMBERS = 1 << 16
 
 _REFUSALS = {
-    Status.UNSUPPORTED: "its gateware was built without that. Use a configuration that has it",
-    Status.BAD_ARGUMENT: "an argument is out of its range. Use the petlut that built its gateware",
-    Status.BAD_CRC: "its memory does not keep what is written. Check the gateware's timing report",
-    Status.FLASH_FAILED: "its flash chip failed. Check that the chip is fitted and not write-protected",
-    Status.NO_TABLE: "the block holds no table. Flash one first",
-    Status.BUSY: "it is still acquiring. Run the command again",
+    ReplyStatus.UNSUPPORTED: "its gateware was built without that. Use a configuration that has it",
+    ReplyStatus.BAD_ARGUMENT: "an argument is out of its range. Use the petlut that built its gateware",
+    ReplyStatus.BAD_CRC: "its memory does not keep what is written. Check the gateware's timing report",
+    ReplyStatus.FLASH_FAILED: "its flash chip failed. Check that the chip is fitted and not write-protected",
+    ReplyStatus.NO_TABLE: "the block holds no table. Flash one first",
+    ReplyStatus.BUSY: "it is still acquiring. Run the command again",
 }
 
 
@@ -101,7 +101,7 @@ class Board:
         for _ in range(_LOADS):  # A board that restarts in between loses its spare bank.
             with progress(f"Writing to {self.name}", total=len(pieces), unit="piece") as bar:
                 self._transfer(len(pieces), self._payload_bytes // _PIECE_BYTES, write, bar.update)
-            if (reply := self.link.call(commit, work)).status != Status.BAD_CRC:
+            if (reply := self.link.call(commit, work)).status != ReplyStatus.BAD_CRC:
                 break
         self._payload(reply, commit.opcode)
 
@@ -196,7 +196,7 @@ class Board:
         return self._payload(self.link.call(request, work_seconds), request.opcode)
 
     def _payload(self, reply: Reply, opcode: int) -> bytes:
-        if reply.status != Status.OK:
+        if reply.status != ReplyStatus.OK:
             raise BoardError(
                 f"The board on {self.name} refused {Opcode(opcode).name}: {_REFUSALS[reply.status]}."
             )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from petlut.board.device import Board, BoardError
-from petlut.board.images import image_for
+from petlut.calibration.model.board_image import image_for
 from petlut.contract.image import BlockImage
 from petlut.contract.protocol import Feature, Holding
 

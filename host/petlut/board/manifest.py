@@ -9,11 +9,11 @@ from pathlib import Path
 
 from petlut.board.device import Board, BoardError
 from petlut.board.flashing import flash_image
-from petlut.board.images import image_for
-from petlut.calibration.store import load_table
+from petlut.calibration.model.board_image import image_for
+from petlut.calibration.model.table_file import load_table
 from petlut.contract.image import BlockImage
 from petlut.contract.protocol import DEFAULT_BAUD, IDENTITY_BYTES
-from petlut.formats.delimited import read_table, write_table
+from petlut.formats.text.delimited import read_table, write_table
 from petlut.support.errors import Exit, InputError, PetlutError
 from petlut.support.files import PathLike
 from petlut.support.progress import progress

@@ -8,9 +8,9 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from petlut.board.clustering import ClusterCheck, Clustering, Verdict
+from petlut.board.clustering import Agreement, ClusterCheck, Clustering
 from petlut.board.device import Board
-from petlut.board.images import image_for
+from petlut.calibration.model.board_image import image_for
 from petlut.calibration.result import Calibration
 from petlut.contract.image import Answers
 from petlut.contract.protocol import BlockState
@@ -52,7 +52,7 @@ class Validation:
 
     @property
     def passed(self) -> bool:
-        return not self.mismatches and self.holds_table and self.clustering.verdict != Verdict.MISFIT
+        return not self.mismatches and self.holds_table and self.clustering.verdict != Agreement.MISFIT
 
     def __str__(self) -> str:
         lines = [

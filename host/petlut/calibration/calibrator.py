@@ -8,14 +8,15 @@ from importlib import metadata
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from petlut.calibration import search
-from petlut.calibration.figures import measure
 from petlut.calibration.methods import DEFAULT_METHOD, METHODS
-from petlut.calibration.prepare import checked_flood, checked_grid, prepare
+from petlut.calibration.model.provenance import Provenance
+from petlut.calibration.model.rules import draw_table
+from petlut.calibration.numbering import search
+from petlut.calibration.numbering.cleaning import checked_flood, checked_grid, prepare
+from petlut.calibration.numbering.starts import Survey
+from petlut.calibration.quality.merit import measure
 from petlut.calibration.result import Calibration, Corrections, Status
-from petlut.calibration.rules import draw_table
-from petlut.calibration.starts import Survey
-from petlut.contract.anger import Readout
+from petlut.contract.readout import Readout
 from petlut.support.errors import CalibrationError, InputError
 
 _MAY_MERGE = 2  # lines that can be lost in merged edges
@@ -31,7 +32,7 @@ def _software() -> str:
 def _by_the_paper(
     flood: NDArray[np.float32], survey: Survey, like: Calibration | None, corrections: Corrections
 ) -> search.Candidate:
-    from petlut.calibration import paper
+    from petlut.calibration.numbering import stonger_johnson
 
     if corrections.pins or corrections.dead:
         raise InputError(
@@ -40,8 +41,8 @@ def _by_the_paper(
     if like:
         start = survey.image.to_flood(next(search.carried_over(like, survey.image)))
     else:
-        start = paper.select_peaks(flood, survey.grid)
-    return search.Candidate.of(paper.fit(flood, start), survey, vouched=np.zeros(survey.grid, bool))
+        start = stonger_johnson.select_peaks(flood, survey.grid)
+    return search.Candidate.of(stonger_johnson.fit(flood, start), survey, vouched=np.zeros(survey.grid, bool))
 
 
 def _doubts(
@@ -110,7 +111,7 @@ def calibrate(
     if downsample < 1:
         raise InputError(f"The down-sampling factor must be 1 or more, not {downsample}.")
     if downsample > 1 or noise_floor > 0:
-        from petlut.calibration.paper import downsampled
+        from petlut.calibration.numbering.stonger_johnson import downsampled
 
         counts = checked_flood(downsampled(counts, downsample, noise_floor))
 
@@ -142,12 +143,12 @@ def calibrate(
         crystals=crystals,
         readout=readout or Readout(),
         corrections=corrections,
-        provenance={
-            "software": _software(),
-            "flood_sha256": hashlib.sha256(counts.astype("<f4").data).hexdigest(),
-            "iterations": best.fit.iterations,
-            "converged": best.fit.converged,
-        },
+        provenance=Provenance(
+            software=_software(),
+            flood_sha256=hashlib.sha256(counts.astype("<f4").data).hexdigest(),
+            iterations=best.fit.iterations,
+            converged=best.fit.converged,
+        ),
     )
     if bits is None:
         return calibration

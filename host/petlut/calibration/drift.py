@@ -6,16 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from petlut.calibration.batch import Recipe
-from petlut.calibration.corrections import cells_at, table_bits
-from petlut.calibration.prepare import prepare
+from petlut.calibration.numbering.cleaning import prepare
+from petlut.calibration.recipe import Data, Recipe
 from petlut.calibration.result import Calibration, Corrections, Status
-from petlut.calibration.sources import Data
-from petlut.calibration.wording import listed
-from petlut.contract.anger import CORNERS
+from petlut.contract.readout import CORNERS
+from petlut.support.arrays import Floats
 from petlut.support.errors import InputError
-
-Floats = NDArray[np.float64]
+from petlut.support.sentences import listed
 
 _FWHM_SIGMAS = 2.355
 # A 10% change in one tube's gain moves the centres by about 1.5% of the flood's side, RMS.
@@ -122,7 +119,7 @@ def _deaths(old: Calibration, new: Calibration) -> Iterator[str]:
         changed = gone.crystals.dead & ~alive.crystals.dead
         if changed.any():
             before, after = (
-                np.bincount(cells_at(alive, flood.shape).ravel(), flood.ravel() / flood.sum(), changed.size)
+                np.bincount(alive.cells_at(flood.shape).ravel(), flood.ravel() / flood.sum(), changed.size)
                 for flood in (alive.flood, gone.flood)
             )
             if (changed := changed & (after < _FADED * before)).any():
@@ -212,8 +209,8 @@ def measure_drift(table: Calibration, data: Data, limits: Limits | None = None) 
 
     Events are read with the table's readout, and windowed if the table's were.
     """
-    recipe = Recipe(table.grid, table.method, table_bits(table), table.readout)
-    if table.energy is not None and table.provenance.get("photopeak_only"):
+    recipe = Recipe(table.grid, table.method, table.bits, table.readout)
+    if table.energy is not None and table.provenance.photopeak_only:
         recipe = replace(recipe, photopeak_only=True, window_kev=table.energy.window_kev)
     new = recipe.fit(data, table, Corrections(dead=table.corrections.dead))
     return compare(table, new, limits)

@@ -9,8 +9,8 @@ import numpy as np
 from petlut.calibration.result import Calibration
 from petlut.contract import energy, rom
 from petlut.formats.arrays import write_npy
-from petlut.formats.delimited import write_table
 from petlut.formats.roms import ENCODERS, Rom
+from petlut.formats.text.delimited import write_table
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike, write_atomically
 

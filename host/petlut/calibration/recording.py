@@ -8,15 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from petlut.calibration.calibrator import calibrate
-from petlut.calibration.energy import find_photopeaks
-from petlut.calibration.histogram import Events, crystal_spectra, flood_from_events, windowed_flood
 from petlut.calibration.methods import DEFAULT_METHOD
-from petlut.calibration.prepare import checked_grid
-from petlut.calibration.result import Calibration, Corrections, Energy
-from petlut.calibration.wording import listed
-from petlut.contract.anger import DEFAULT_COORD_BITS, Readout
+from petlut.calibration.model.energy import Energy
+from petlut.calibration.numbering.cleaning import checked_grid
+from petlut.calibration.result import Calibration, Corrections
+from petlut.calibration.spectra.histograms import Events, crystal_spectra, flood_from_events, windowed_flood
+from petlut.calibration.spectra.photopeaks import find_photopeaks
 from petlut.contract.energy import PHOTOPEAK_KEV, checked_window, gains
+from petlut.contract.readout import DEFAULT_COORD_BITS, Readout
 from petlut.support.errors import CalibrationError, InputError
+from petlut.support.sentences import listed
 
 _KEPT_EVENTS = 1 << 23  # 64 MiB
 
@@ -119,5 +120,5 @@ def calibrate_events(
         calibration,
         energy=energy and replace(energy, window_kev=window),
         reason=f"{calibration.reason} {remark}".strip(),
-        provenance={**calibration.provenance, "photopeak_only": photopeak_only},
+        provenance=replace(calibration.provenance, photopeak_only=photopeak_only),
     )

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from petlut.calibration.mixture import Mixture
-from petlut.contract.anger import Readout, checked_bits
+from petlut.calibration.model.energy import Energy
+from petlut.calibration.model.mixture import Mixture
+from petlut.calibration.model.provenance import Provenance
+from petlut.contract.readout import COORD_BITS, Readout, checked_bits
 
 
 class Status(StrEnum):
@@ -29,16 +30,6 @@ class Crystals:
     dead: NDArray[np.bool_]
     merged: NDArray[np.bool_]
     doubtful: NDArray[np.bool_]
-
-
-@dataclass(frozen=True, eq=False)
-class Energy:
-    """Each crystal's 511 keV photopeak, in units of A+B+C+D after pedestals."""
-
-    photopeak: NDArray[np.float64]  # always positive: estimated from the neighbours where not `measured`
-    resolution: NDArray[np.float64]  # FWHM over photopeak; NaN where not `measured`
-    measured: NDArray[np.bool_]
-    window_kev: tuple[int, int] = (425, 650)  # both ends inside
 
 
 @dataclass(frozen=True)
@@ -66,19 +57,31 @@ class Calibration:
     readout: Readout = field(default_factory=Readout)
     energy: Energy | None = None
     corrections: Corrections = field(default_factory=Corrections)
-    provenance: Mapping[str, Any] = field(default_factory=dict)  # JSON values; no dates, no folders
+    provenance: Provenance = field(default_factory=Provenance)
 
     @property
     def centres(self) -> NDArray[np.float64]:
         """(crystals, 2): x, y."""
         return self.mixture.means
 
+    @property
+    def bits(self) -> int | None:
+        """The `bits` that give another table of this one's size; None if it only has its flood's size."""
+        return next((bits for bits in COORD_BITS if self.table.shape == (1 << bits, 1 << bits)), None)
+
+    def cells_at(self, shape: tuple[int, ...]) -> NDArray[np.intp]:
+        """The crystal at the middle of each bin of a flood of this shape."""
+        middles = [
+            (2 * np.arange(n) + 1) * own // (2 * n) for n, own in zip(shape, self.table.shape, strict=True)
+        ]
+        return self.table[np.ix_(*middles)].astype(np.intp)
+
     def table_at(self, bits: int) -> NDArray[np.uint16]:
         """The table at 2^bits bins a side: the stored one if it has that size, else from the model."""
         shape = (1 << checked_bits(bits), 1 << bits)
         if self.table.shape == shape:
             return self.table
-        from petlut.calibration.rules import draw_table  # loads numba
+        from petlut.calibration.model.rules import draw_table  # loads numba
 
         return draw_table(self.method, self.mixture, self.grid, self.flood, shape)
 

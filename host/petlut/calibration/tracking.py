@@ -12,11 +12,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from petlut.calibration.drift import Drift, Limits, measure_drift
-from petlut.calibration.folder import SUFFIX, TableFolder, table_names
-from petlut.calibration.naming import folded, possible_names
-from petlut.calibration.sources import Inputs, Source, as_paths, explain, find_sources, printable
-from petlut.calibration.store import load_table
-from petlut.calibration.workers import check_cores, run_all
+from petlut.calibration.model.table_file import load_table
+from petlut.calibration.scanner.folder import SUFFIX, TableFolder, table_names
+from petlut.calibration.scanner.names import folded, possible_names
+from petlut.calibration.scanner.sources import Inputs, Source, as_paths, explain, find_sources, printable
+from petlut.calibration.scanner.workers import check_cores, run_all
 from petlut.formats.listing import natural
 from petlut.formats.options import DEFAULTS, InputOptions
 from petlut.support.errors import InputError
@@ -24,7 +24,7 @@ from petlut.support.files import PathLike
 
 _log = logging.getLogger(__name__)
 
-Verdict = Literal["keep", "recalibrate", "failed"]
+Advice = Literal["keep", "recalibrate", "failed"]
 
 
 class Check(NamedTuple):
@@ -36,7 +36,7 @@ class Check(NamedTuple):
     failure: str = ""
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Advice:
         return "failed" if self.drift is None else "recalibrate" if self.drift.recalibrate else "keep"
 
     @property
@@ -111,8 +111,11 @@ def _dates(occasions: Sequence[Path]) -> dict[Path, str]:
 
 def _for_one_table(table: Path, sources: Sequence[Source], given: Sequence[Path]) -> list[_Job]:
     """Each flood is a date; but of a folder or stack that holds the table's own block, only that is."""
-    position = load_table(table).provenance.get("position", -1)
-    own = [source.stem == table.stem or source.position == position for source in sources]
+    position = load_table(table).provenance.position
+    own = [
+        source.stem == table.stem or (position is not None and source.position == position)
+        for source in sources
+    ]
     whole_sets = {_set_of(source) for source in compress(sources, own)}
     jobs = []
     for source, is_own in zip(sources, own, strict=True):
@@ -153,7 +156,7 @@ def _for_folder(folder: TableFolder, sources: Sequence[Source]) -> list[_Job]:
 def _measure(limits: Limits | None, readout_changes: Mapping[str, Any], job: _Job) -> Drift:
     data = job.source.load()
     table = load_table(job.table) if job.table else None
-    if table is None or (job.by_position and table.provenance.get("position") != job.source.position):
+    if table is None or (job.by_position and table.provenance.position != job.source.position):
         raise InputError(f"There is no table for {job.source.stem}. Calibrate it first.")
     readout = job.source.readout(replace(table.readout, **readout_changes))
     return measure_drift(replace(table, readout=readout), data, limits)

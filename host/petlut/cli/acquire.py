@@ -17,7 +17,7 @@ from petlut.support.errors import Exit, InputError, LinkError
 
 if TYPE_CHECKING:
     from petlut.board.device import Board
-    from petlut.contract.anger import Readout
+    from petlut.contract.readout import Readout
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -78,7 +78,7 @@ def _unused(path: Path) -> Path:
 
 def _flood(args: argparse.Namespace) -> int:
     from petlut.board.acquisition import acquire_flood
-    from petlut.formats.acquired import write_flood
+    from petlut.formats.floods.acquired import write_flood
 
     with _open(args) as board:
         limits = {"events": args.events, "seconds": args.seconds, "in_window": args.in_window}
@@ -89,7 +89,7 @@ def _flood(args: argparse.Namespace) -> int:
 
 
 def _name_readout(used: "Readout") -> None:
-    from petlut.contract.anger import Readout
+    from petlut.contract.readout import Readout
 
     if used != Readout():
         pedestals = ",".join(map(str, used.pedestals))

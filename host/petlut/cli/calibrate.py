@@ -48,8 +48,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from petlut.calibration.folder import worst_first
-    from petlut.report.scanner import REPORT, calibrate_scanner
+    from petlut.calibration.scanner.folder import worst_first
+    from petlut.report.blocks import REPORT
+    from petlut.report.scanner import calibrate_scanner
 
     rows = calibrate_scanner(
         args.inputs,

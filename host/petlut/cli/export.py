@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from petlut.calibration.export import export_table
-    from petlut.calibration.store import load_table
+    from petlut.calibration.model.table_file import load_table
 
     calibration = load_table(args.table)
     for path in export_table(calibration, args.output, args.bits):

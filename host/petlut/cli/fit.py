@@ -19,9 +19,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _check_outputs(args: argparse.Namespace) -> None:
     """Each table has a JSON sidecar, so an output may share no input's name, whatever its extension."""
-    from petlut.dpet.bids import beside, pet_sidecars
     from petlut.dpet.parameters import check_table_name
-    from petlut.dpet.recordings import other_recordings
+    from petlut.dpet.study.bids import beside, pet_sidecars
+    from petlut.dpet.study.blood_tables import other_recordings
 
     blood = [file for given in args.blood or [] for file in (given, *other_recordings(given))]
     inputs = [args.source, args.labels, args.sidecar, args.frames, *blood, *pet_sidecars(args.source)]
@@ -37,7 +37,7 @@ def _check_outputs(args: argparse.Namespace) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from petlut.dpet.regions import fit
-    from petlut.dpet.tacs import write_tacs
+    from petlut.dpet.study.tacs import write_tacs
 
     _check_outputs(args)
     result = fit(

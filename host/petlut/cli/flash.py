@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("Give one table with --port, or many with --manifest and perhaps -o.")
 
     from petlut.board.flashing import flash
-    from petlut.calibration.store import load_table
+    from petlut.calibration.model.table_file import load_table
 
     table = load_table(args.table)
     with ports.open_board(args) as board:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from petlut.formats.options import DEFAULTS, RAW_TYPES, Channel, InputOptions
 
 if TYPE_CHECKING:
-    from petlut.contract.anger import Readout
+    from petlut.contract.readout import Readout
 
 
 def _pair(text: str) -> tuple[int, int]:
@@ -102,14 +102,14 @@ def _given(args: argparse.Namespace, record: Any) -> dict[str, Any]:
 
 def readout_changes(args: argparse.Namespace) -> dict[str, Any]:
     """The fields of a `Readout` that the options give."""
-    from petlut.contract.anger import Readout
+    from petlut.contract.readout import Readout
 
     return _given(args, Readout)
 
 
 def readout(args: argparse.Namespace, base: "Readout | None" = None) -> "Readout":
     """`base`, such as a table's own readout, with whatever the options change."""
-    from petlut.contract.anger import Readout
+    from petlut.contract.readout import Readout
 
     return replace(base or Readout(), **readout_changes(args))
 

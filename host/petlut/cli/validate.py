@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from petlut.board.validation import validate
-    from petlut.calibration.store import load_table
+    from petlut.calibration.model.table_file import load_table
     from petlut.formats.inputs import open_events
 
     table, events = load_table(args.table), open_events(args.events, options.input_options(args))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from petlut.contract import energy, rom
-from petlut.contract.anger import CORNERS, Readout
+from petlut.contract.readout import CORNERS, Readout
 from petlut.support.errors import InputError
 
 WORD_BITS = 16

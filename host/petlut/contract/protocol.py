@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from petlut.contract import rom
-from petlut.contract.anger import Readout
 from petlut.contract.image import Answers, Layout
+from petlut.contract.readout import Readout
 from petlut.support.errors import LinkError
 
 VERSION = 1
@@ -34,7 +34,7 @@ _BLOCK = struct.Struct("<II")
 
 
 class Opcode(IntEnum):
-    """No opcode is also a `Status`, so a line that echoes requests is not taken for a board."""
+    """No opcode is also a `ReplyStatus`, so a line that echoes requests is not taken for a board."""
 
     PING = 0x10
     INFO = 0x11
@@ -49,7 +49,7 @@ class Opcode(IntEnum):
     READ_EVENTS = 0x1A
 
 
-class Status(IntEnum):
+class ReplyStatus(IntEnum):
     OK = 0
     UNSUPPORTED = 1
     BAD_ARGUMENT = 2
@@ -106,7 +106,7 @@ class Request(NamedTuple):
 
 class Reply(NamedTuple):
     sequence: int
-    status: Status
+    status: ReplyStatus
     payload: bytes = b""
 
     def encode(self) -> bytes:
@@ -130,8 +130,8 @@ class ReplyDecoder:
             body, crc = frame[:-CRC_BYTES], int.from_bytes(frame[-CRC_BYTES:], "little")
             if len(body) >= REPLY_HEADER.size and zlib.crc32(body) == crc:
                 sequence, status = REPLY_HEADER.unpack_from(body)
-                if status <= max(Status):
-                    replies.append(Reply(sequence, Status(status), body[REPLY_HEADER.size :]))
+                if status <= max(ReplyStatus):
+                    replies.append(Reply(sequence, ReplyStatus(status), body[REPLY_HEADER.size :]))
         return replies
 
 

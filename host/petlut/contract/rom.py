@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from petlut.contract.anger import COORD_BITS
+from petlut.contract.readout import COORD_BITS
 from petlut.support.errors import InputError
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from petlut.dpet.bids import write_sidecar
 from petlut.dpet.kinetics.result import Fits
-from petlut.formats.delimited import write_table
+from petlut.dpet.study.bids import write_sidecar
+from petlut.formats.text.delimited import write_table
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
 

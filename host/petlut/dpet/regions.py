@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
-from petlut.dpet.blood import read_blood
 from petlut.dpet.kinetics.fitting import fit_curves
 from petlut.dpet.options import BloodOptions, KineticOptions, ModelOptions, ScanOptions, check_model, only
 from petlut.dpet.parameters import ParameterTable, announce
-from petlut.dpet.tacs import Tacs, find_region, read_tacs
+from petlut.dpet.study.blood import read_blood
+from petlut.dpet.study.tacs import Tacs, find_region, read_tacs
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
 
 if TYPE_CHECKING:
     from petlut.dpet.segmentation.blur import Fwhm
-    from petlut.dpet.study import Study
+    from petlut.dpet.study.dynamic_image import Study
     from petlut.dpet.voxels import ParameterMaps
 
 _IMAGE_SUFFIXES = {".nii", ".img", ".hdr"}
@@ -41,9 +41,9 @@ def _from_image(
     pet: PathLike, labels: PathLike, fwhm: "Fwhm | None", mask: PathLike | None, options: KineticOptions
 ) -> "tuple[Study, Tacs]":
     # A table of curves needs none of the image libraries, which are slow to import.
-    from petlut.dpet.labels import load_labels
     from petlut.dpet.segmentation.unmix import region_curves
-    from petlut.dpet.study import load_study
+    from petlut.dpet.study.dynamic_image import load_study
+    from petlut.dpet.study.labels import load_labels
 
     scan_options = only(ScanOptions, options)
     study = load_study(pet, mask=mask, working_bytes_per_voxel=_WORKING_BYTES_PER_VOXEL, **scan_options)

@@ -7,13 +7,13 @@ from typing import Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from petlut.dpet.frames import Floats
-from petlut.dpet.images import write_image
-from petlut.dpet.input_function import InputFunction
 from petlut.dpet.kinetics.fitting import check_settings
 from petlut.dpet.kinetics.graphical import fit_plot
 from petlut.dpet.options import LINEAR_MODELS, ModelOptions, check_model
-from petlut.dpet.study import Study
+from petlut.dpet.study.dynamic_image import Study
+from petlut.dpet.study.images import write_image
+from petlut.dpet.study.input_function import InputFunction
+from petlut.support.arrays import Floats
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
 from petlut.support.progress import progress

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from petlut.contract.anger import CORNERS
+from petlut.contract.readout import CORNERS
 from petlut.formats.arrays import Index, Stored, write_npy
-from petlut.formats.delimited import key, write_table
 from petlut.formats.options import InputOptions
+from petlut.formats.text.delimited import key, write_table
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from petlut.formats.compass import bin_contents
+from petlut.formats.recordings.compass import bin_contents
 from petlut.support.errors import InputError
 
 _KINDS = {

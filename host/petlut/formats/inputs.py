@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from petlut.contract.anger import ADC_BITS, CORNERS, Readout
-from petlut.formats import compass
+from petlut.contract.readout import ADC_BITS, CORNERS, Readout
 from petlut.formats.arrays import LISTERS, Stored, list_arrays
-from petlut.formats.delimited import find_layout, is_number, usual_width
 from petlut.formats.events import Recording, array_recordings, charge_columns
-from petlut.formats.eventtext import TextRecording, is_hex
-from petlut.formats.floods import SIDES, FloodRef, flood_refs, holds_floods
+from petlut.formats.floods.matrix import read_matrix
+from petlut.formats.floods.raw import raw_array
+from petlut.formats.floods.stacks import SIDES, FloodRef, flood_refs, holds_floods
 from petlut.formats.foreign import refuse_foreign
-from petlut.formats.matrix import read_matrix
 from petlut.formats.options import DEFAULTS, InputOptions
-from petlut.formats.raw import raw_array
+from petlut.formats.recordings import compass
+from petlut.formats.recordings.event_text import TextRecording, is_hex
+from petlut.formats.text.delimited import find_layout, is_number, usual_width
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from petlut.formats import compass
 from petlut.formats.inputs import SUFFIXES, open_input
+from petlut.formats.recordings import compass
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from petlut.calibration.prepare import quantiles
+from petlut.calibration.numbering.cleaning import quantiles
 from petlut.calibration.result import Calibration
 from petlut.report.page import data_uri, number, png
 from petlut.support.files import PathLike, write_atomically

@@ -9,7 +9,7 @@ import numpy as np
 
 from petlut.calibration.drift import Drift
 from petlut.calibration.tracking import Check, History
-from petlut.formats.delimited import write_table
+from petlut.formats.text.delimited import write_table
 from petlut.report.drawing import CrystalMap, crystal_map
 from petlut.report.page import write_page
 from petlut.support.errors import InputError

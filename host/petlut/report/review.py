@@ -3,11 +3,12 @@
 from functools import lru_cache
 from pathlib import Path
 
-from petlut.calibration.corrections import decide, refit
-from petlut.calibration.folder import SUFFIX, BlockRow, TableFolder, stamp, table_names, worst_first
+from petlut.calibration.model.table_file import load_table, save_table
 from petlut.calibration.result import Calibration, Corrections, Status
-from petlut.calibration.store import load_table, save_table
-from petlut.report.scanner import write_block_page, write_report
+from petlut.calibration.scanner.corrections import decide, refit
+from petlut.calibration.scanner.folder import SUFFIX, BlockRow, TableFolder, stamp, table_names, worst_first
+from petlut.report.blocks import write_block_page
+from petlut.report.scanner import write_report
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
 

@@ -14,9 +14,9 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-from petlut.calibration.folder import BlockRow
 from petlut.calibration.result import Corrections
-from petlut.calibration.sources import explain
+from petlut.calibration.scanner.folder import BlockRow
+from petlut.calibration.scanner.sources import explain
 from petlut.report.drawing import draw
 from petlut.report.page import render
 from petlut.report.review import Review
@@ -133,7 +133,7 @@ class ReviewServer(socketserver.ThreadingTCPServer):
             else:
                 result = self.review.save(block, edits, version, accepted=action == "accept")
                 version = self.review.version(block)
-                logging.getLogger(__name__).info("%s: saved, %s.", block, result.provenance["decision"])
+                logging.getLogger(__name__).info("%s: saved, %s.", block, result.provenance.decision)
         row = BlockRow.of(block, result)
         return {
             "version": version,

@@ -4,7 +4,16 @@ from typing import Any
 
 import cocotb
 
-from petlut.contract.protocol import END, ESC, ESC_END, REPLY_HEADER, REQUEST_HEADER, Reply, Request, Status
+from petlut.contract.protocol import (
+    END,
+    ESC,
+    ESC_END,
+    REPLY_HEADER,
+    REQUEST_HEADER,
+    Reply,
+    ReplyStatus,
+    Request,
+)
 from petlut_sim.benches.harness import Bench, Row, Sink
 
 _FIELDS = ("byte", "end")
@@ -44,7 +53,7 @@ async def deframer_passes_only_whole_frames(dut: Any) -> None:
         at = int(bench.rng.integers(1, len(frame) - 2))
         flipped = frame[:at] + bytes([frame[at] ^ 1 << sequence]) + frame[at + 1 :]
         damaged = [frame[:at], flipped, frame[:at] + frame[at + 1 :], bench.rng.bytes(20) + bytes([ESC])]
-        await _feed(bench, b"".join(damaged) + Reply(sequence, Status.OK).encode() + frame)
+        await _feed(bench, b"".join(damaged) + Reply(sequence, ReplyStatus.OK).encode() + frame)
         wanted += elements
     assert await sink.gathered(len(wanted)) == wanted
 
@@ -69,7 +78,8 @@ async def framer_writes_what_the_host_would(dut: Any) -> None:
     await bench.start(replies_valid=0)
     sink = bench.watch("bytes", ["payload"], stalls=0.6)
     replies = [
-        Reply(sequence, Status.OK, _payload(bench, sequence % 9)) for sequence in range(END - 20, END + 20)
+        Reply(sequence, ReplyStatus.OK, _payload(bench, sequence % 9))
+        for sequence in range(END - 20, END + 20)
     ]
     for reply in replies:
         body = REPLY_HEADER.pack(reply.sequence, reply.status) + reply.payload

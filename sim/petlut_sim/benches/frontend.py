@@ -9,7 +9,7 @@ import cocotb
 import numpy as np
 
 from petlut.contract import protocol, runs
-from petlut.contract.protocol import Collect, Holding, Opcode, Request, Status
+from petlut.contract.protocol import Collect, Holding, Opcode, ReplyStatus, Request
 from petlut_sim.benches.harness import (
     EVENT_FIELDS,
     RESULT_FIELDS,
@@ -42,7 +42,7 @@ async def a_table_goes_in_through_the_uart_and_answers_replayed_events(dut: Any)
     await host.write(image)
     assert (
         await host.ask(Request(Opcode.COMMIT, 0, image.crc ^ 1, Holding.VOLATILE))
-    ).status == Status.BAD_CRC
+    ).status == ReplyStatus.BAD_CRC
     assert host.get("loaded") == 0
     for _ in range(2):
         await host.do(Opcode.COMMIT, 0, image.crc, Holding.VOLATILE)
@@ -111,7 +111,7 @@ async def an_acquisition_accounts_for_every_event(dut: Any) -> None:
         assert (host.get("acquiring"), host.get("recording")) == (1, 1)
         await host.do(Opcode.REPLAY, payload=protocol.pack_events(own[:3], layout))
         assert await host.send("events", EVENT_FIELDS, events) == len(events)
-        assert (await host.ask(Request(Opcode.READ_FLOOD, count=1))).status == Status.BUSY
+        assert (await host.ask(Request(Opcode.READ_FLOOD, count=1))).status == ReplyStatus.BUSY
         assert not host.get("acquiring")
         await host.do(Opcode.ACQUIRE)
 
@@ -134,24 +134,24 @@ async def bad_requests_are_refused_and_noise_is_ignored(dut: Any) -> None:
     host = await Host.attach(dut)
     config, size = host.config, host.config.layout.size
     refusals = [
-        (Request(0x7F), Status.UNSUPPORTED),
-        (Request(Opcode.PING, config.blocks), Status.BAD_ARGUMENT),
-        (Request(Opcode.READ, config.blocks - 1, 0, 1), Status.NO_TABLE),
-        (Request(Opcode.READ, 0, 0, 0), Status.BAD_ARGUMENT),
-        (Request(Opcode.READ, 0, size - 1, 2), Status.BAD_ARGUMENT),
-        (Request(Opcode.READ, 0, 1 << 31, 1), Status.BAD_ARGUMENT),
-        (Request(Opcode.READ_FLOOD, 0, config.layout.bins, 1), Status.BAD_ARGUMENT),
-        (Request(Opcode.READ_EVENTS, 0, 1, 1), Status.BAD_ARGUMENT),
-        (Request(Opcode.WRITE, 0, size, payload=b"\0\0"), Status.BAD_ARGUMENT),
-        (Request(Opcode.WRITE, 0, size - 1, payload=b"\1\0"), Status.BAD_ARGUMENT),
-        (Request(Opcode.WRITE, 0, size - 1, payload=b"\0\0\0\0"), Status.BAD_ARGUMENT),
-        (Request(Opcode.WRITE, payload=b"\x80\0"), Status.BAD_ARGUMENT),
-        (Request(Opcode.COMMIT, count=Holding.NOTHING), Status.BAD_ARGUMENT),
-        (Request(Opcode.COMMIT, count=4), Status.BAD_ARGUMENT),
-        (Request(Opcode.ACQUIRE, count=8), Status.BAD_ARGUMENT),
+        (Request(0x7F), ReplyStatus.UNSUPPORTED),
+        (Request(Opcode.PING, config.blocks), ReplyStatus.BAD_ARGUMENT),
+        (Request(Opcode.READ, config.blocks - 1, 0, 1), ReplyStatus.NO_TABLE),
+        (Request(Opcode.READ, 0, 0, 0), ReplyStatus.BAD_ARGUMENT),
+        (Request(Opcode.READ, 0, size - 1, 2), ReplyStatus.BAD_ARGUMENT),
+        (Request(Opcode.READ, 0, 1 << 31, 1), ReplyStatus.BAD_ARGUMENT),
+        (Request(Opcode.READ_FLOOD, 0, config.layout.bins, 1), ReplyStatus.BAD_ARGUMENT),
+        (Request(Opcode.READ_EVENTS, 0, 1, 1), ReplyStatus.BAD_ARGUMENT),
+        (Request(Opcode.WRITE, 0, size, payload=b"\0\0"), ReplyStatus.BAD_ARGUMENT),
+        (Request(Opcode.WRITE, 0, size - 1, payload=b"\1\0"), ReplyStatus.BAD_ARGUMENT),
+        (Request(Opcode.WRITE, 0, size - 1, payload=b"\0\0\0\0"), ReplyStatus.BAD_ARGUMENT),
+        (Request(Opcode.WRITE, payload=b"\x80\0"), ReplyStatus.BAD_ARGUMENT),
+        (Request(Opcode.COMMIT, count=Holding.NOTHING), ReplyStatus.BAD_ARGUMENT),
+        (Request(Opcode.COMMIT, count=4), ReplyStatus.BAD_ARGUMENT),
+        (Request(Opcode.ACQUIRE, count=8), ReplyStatus.BAD_ARGUMENT),
     ]
     if not host.has_flash:
-        refusals.append((Request(Opcode.COMMIT, count=Holding.STORED), Status.UNSUPPORTED))
+        refusals.append((Request(Opcode.COMMIT, count=Holding.STORED), ReplyStatus.UNSUPPORTED))
     for request, status in refusals:
         await host.say(host.rng.bytes(5) + request.encode(0)[:-4])
         assert (await host.ask(request))[1:] == (status, b""), request

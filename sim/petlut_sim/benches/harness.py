@@ -11,8 +11,8 @@ from cocotb.clock import Clock
 from cocotb.triggers import ClockCycles, RisingEdge
 from numpy.typing import NDArray
 
-from petlut.contract.anger import CORNERS, Readout
 from petlut.contract.image import Answers, BlockImage, Layout
+from petlut.contract.readout import CORNERS, Readout
 from petlut_fpga.config import Config
 from petlut_sim.benches.runner import CONFIG_VARIABLE
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from petlut.contract import protocol, runs
 from petlut.contract.image import BlockImage
-from petlut.contract.protocol import Feature, Holding, Info, Opcode, Reply, Request, Status
+from petlut.contract.protocol import Feature, Holding, Info, Opcode, Reply, ReplyStatus, Request
 from petlut_sim.benches.harness import Bench
 from petlut_sim.virtual import nor
 
@@ -68,7 +68,7 @@ class Host(Bench):
         self, opcode: Opcode, block: int = 0, value: int = 0, count: int = 0, payload: bytes = b""
     ) -> bytes:
         reply = await self.ask(Request(opcode, block, value, count, payload))
-        assert reply.status == Status.OK, f"{opcode.name} gave {reply.status.name}"
+        assert reply.status == ReplyStatus.OK, f"{opcode.name} gave {reply.status.name}"
         return reply.payload
 
     async def info(self) -> Info:

@@ -6,7 +6,7 @@ import cocotb
 import numpy as np
 
 from petlut.contract.image import BlockImage
-from petlut.contract.protocol import Holding, Opcode, Request, Status
+from petlut.contract.protocol import Holding, Opcode, ReplyStatus, Request
 from petlut.contract.slots import BODY_AT
 from petlut_sim.benches.harness import random_image
 from petlut_sim.benches.host import Host
@@ -49,7 +49,7 @@ async def updates_alternate_between_the_slots(dut: Any) -> None:
     host.write_protected = True
     await host.write(refused := random_image(host.config.layout, 4, noise=False))
     reply = await host.ask(Request(Opcode.COMMIT, block, refused.crc, Holding.STORED))
-    assert reply.status == Status.FLASH_FAILED
+    assert reply.status == ReplyStatus.FLASH_FAILED
     assert (await host.info()).blocks[block] == (Holding.VOLATILE, image.crc)
 
 

@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from petlut.dpet.kinetics.forward import tissue_curve
 from petlut.dpet.segmentation.blur import FWHM_PER_SIGMA, fwhm_per_axis
-from petlut.formats.delimited import write_table
+from petlut.formats.text.delimited import write_table
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike, replacing, write_atomically
 from petlut.support.progress import progress

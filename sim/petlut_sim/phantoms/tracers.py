@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from petlut.dpet.frames import Frames
-from petlut.dpet.input_function import InputFunction
+from petlut.dpet.study.frames import Frames
+from petlut.dpet.study.input_function import InputFunction
 from petlut_sim.phantoms.anatomy import CEREBELLUM, GREY, PUTAMEN, SCALP, WHITE
 
 

@@ -7,7 +7,7 @@ from itertools import count
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from petlut.contract.anger import Readout
+from petlut.contract.readout import Readout
 from petlut_sim.detector import make_block
 
 # Called with a block's number whenever an acquisition starts; yields (N, 4) charges.

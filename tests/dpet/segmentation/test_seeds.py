@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from petlut.dpet.segmentation.seeds import load_seeds
-from petlut.dpet.study import load_study
+from petlut.dpet.study.dynamic_image import load_study
 from petlut.support.errors import InputError
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from petlut.dpet.segmentation.run import segment
-from petlut.formats.delimited import read_table
+from petlut.formats.text.delimited import read_table
 from petlut.support.errors import InputError
 from petlut_sim.phantoms.phantom import make_phantom
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from petlut.dpet.frames import Floats, Frames
-from petlut.dpet.input_function import InputFunction, frame_means, through_frames
 from petlut.dpet.kinetics.exponentials import MAX_RATE, Solution, solve
 from petlut.dpet.kinetics.forward import responses
 from petlut.dpet.kinetics.result import Fits
 from petlut.dpet.kinetics.search import FAST, FAST_RATE, KNOWN, PARAMETERS, SLOW, SLOW_RATE
+from petlut.dpet.study.frames import Frames
+from petlut.dpet.study.input_function import InputFunction, frame_means, through_frames
+from petlut.support.arrays import Floats
 from petlut.support.errors import InputError
 
 MAX_DELAY = 60.0

@@ -6,9 +6,10 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from numpy.typing import NDArray
 
-from petlut.dpet.frames import Floats, Frames
 from petlut.dpet.kinetics.forward import responses
 from petlut.dpet.kinetics.search import FAST_RATE, PARAMETERS, SLOW_RATE, search
+from petlut.dpet.study.frames import Frames
+from petlut.support.arrays import Floats
 
 MAX_RATE = 20.0
 

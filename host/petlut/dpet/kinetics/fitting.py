@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from petlut.dpet.frames import Floats, Frames
-from petlut.dpet.input_function import MAX_K1, InputFunction, misscaled
 from petlut.dpet.kinetics.graphical import fit_plot
 from petlut.dpet.kinetics.result import Fits
 from petlut.dpet.options import LINEAR_MODELS, REFERENCE_MODELS, check_model
+from petlut.dpet.study.frames import Frames
+from petlut.dpet.study.input_function import MAX_K1, InputFunction, misscaled
+from petlut.support.arrays import Floats
 from petlut.support.errors import InputError
 
 UNITS_FLAG = "implausible K1: check the units of blood and tissue"

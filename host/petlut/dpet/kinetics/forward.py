@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from petlut.dpet.frames import Floats, Frames
-from petlut.dpet.input_function import InputFunction, frame_means
+from petlut.dpet.study.frames import Frames
+from petlut.dpet.study.input_function import InputFunction, frame_means
+from petlut.support.arrays import Floats
 from petlut.support.errors import InputError
 from petlut.support.jit import kernel
 

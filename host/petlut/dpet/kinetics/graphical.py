@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from petlut.dpet.frames import Floats, Frames
-from petlut.dpet.input_function import InputFunction, frame_means, integral
 from petlut.dpet.kinetics.result import Fits
+from petlut.dpet.study.frames import Frames
+from petlut.dpet.study.input_function import InputFunction, frame_means, integral
+from petlut.support.arrays import Floats
 from petlut.support.errors import InputError
 
 # Seconds after injection. A plot against a reference region straightens sooner than one against plasma.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from petlut.dpet.frames import Floats
+from petlut.support.arrays import Floats
 
 
 @dataclass(frozen=True, eq=False)

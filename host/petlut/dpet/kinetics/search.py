@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from petlut.dpet.frames import Floats
+from petlut.support.arrays import Floats
 from petlut.support.jit import kernel
 
 SLOW, FAST, KNOWN, SLOW_RATE, FAST_RATE = range(5)

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from petlut.dpet.images import write_image
-from petlut.dpet.labels import write_label_names
 from petlut.dpet.parameters import ParameterTable
-from petlut.dpet.study import Study
-from petlut.dpet.tacs import Tacs, write_tacs
+from petlut.dpet.study.dynamic_image import Study
+from petlut.dpet.study.images import write_image
+from petlut.dpet.study.labels import write_label_names
+from petlut.dpet.study.tacs import Tacs, write_tacs
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike, write_atomically
 

@@ -8,9 +8,6 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from petlut.dpet.blood import read_blood
-from petlut.dpet.frames import Frames
-from petlut.dpet.input_function import InputFunction
 from petlut.dpet.kinetics.fitting import check_settings, fit_curves
 from petlut.dpet.kinetics.result import Fits
 from petlut.dpet.options import BloodOptions, KineticOptions, ModelOptions, ScanOptions, check_model, only
@@ -25,8 +22,11 @@ from petlut.dpet.segmentation.result import Segmentation
 from petlut.dpet.segmentation.seeds import Seeds, load_seeds
 from petlut.dpet.segmentation.unmix import region_curves
 from petlut.dpet.segmentation.walker import random_walker, rwsl_km
-from petlut.dpet.study import Study, load_study, require_memory
-from petlut.dpet.tacs import Tacs
+from petlut.dpet.study.blood import read_blood
+from petlut.dpet.study.dynamic_image import Study, load_study, require_memory
+from petlut.dpet.study.frames import Frames
+from petlut.dpet.study.input_function import InputFunction
+from petlut.dpet.study.tacs import Tacs
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
 

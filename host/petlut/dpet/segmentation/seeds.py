@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from petlut.dpet.labels import Labels, load_labels
 from petlut.dpet.segmentation.problem import UNLABELLED
-from petlut.dpet.study import Study
-from petlut.formats.delimited import Table, read_table
+from petlut.dpet.study.dynamic_image import Study
+from petlut.dpet.study.labels import Labels, load_labels
+from petlut.formats.text.delimited import Table, read_table
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
 

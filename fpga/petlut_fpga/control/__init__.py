@@ -1,0 +1,1 @@
+"""Commands, table updates and the flash memory."""

@@ -1,0 +1,1 @@
+"""The way of an event: position, lookup, flood and recorder."""

@@ -1,0 +1,198 @@
+"""From four charges to a crystal and an energy, one event a clock."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from amaranth import Array, Cat, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.fifo import SyncFIFOBuffered
+from amaranth.lib.wiring import In, Out
+
+from petlut.contract import energy
+from petlut.contract.image import BlockImage, Setting
+from petlut.contract.protocol import Holding
+from petlut_fpga import ports
+from petlut_fpga.config import Config
+from petlut_fpga.event.banks import Banks
+from petlut_fpga.event.divider import Divider
+from petlut_fpga.primitives import Line, registered, strobe
+
+# What an acquisition asks to be done with one event.
+Marks = data.StructLayout({"flood": 1, "only_in_window": 1})
+_PATIENCE = 16
+_OWN_STAGES = 14  # With the two of the result queue.
+
+
+def departure(config: Config) -> data.StructLayout:
+    return data.StructLayout({"result": ports.result(config), "marks": Marks})
+
+
+class Pipeline(wiring.Component):
+    """Anger logic, table look-up and energy for all blocks.
+
+    An event keeps the bank that `directory` gave it on entry, so a table changes between two events.
+    Results leave in order, `latency` clocks after their events unless they are held back. Nothing stalls
+    inside: `events.ready` falls while the result queue still has room for every event in flight. It also
+    falls for a clock to let in a replayed event, or when `access` has found no gap for 16 clocks.
+
+    `arrivals` shows each live event as it enters, and `marks` must follow it by two clocks. `departures`
+    shows it again with its answer and those marks.
+    """
+
+    def __init__(self, config: Config, banks: int, images: Sequence[BlockImage] = ()) -> None:
+        self._config = config
+        self._banks = Banks(config, banks, images)
+        self.latency = _OWN_STAGES + config.coord_bits + self._banks.latency
+        self.access_latency = self._banks.latency + 1
+        layout = config.layout
+        super().__init__(
+            {
+                "events": In(stream.Signature(ports.event(config))),
+                "results": Out(stream.Signature(ports.result(config))),
+                "replayed": In(stream.Signature(ports.event(config))),
+                "answers": Out(strobe(ports.answer(layout))),
+                "arrivals": Out(strobe(ports.event(config))),
+                "marks": In(Marks),
+                "departures": Out(strobe(departure(config))),
+                "directory": In(ports.directory(config)),
+                "access": In(ports.access(layout)),
+                "access_bank": In(ports.bank_number(config)),
+                "idle": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.banks = banks = self._banks
+        wiring.connect(m, wiring.flipped(self.access), banks.access)
+        m.d.comb += banks.access_bank.eq(self.access_bank)
+
+        line = self._enter(m)
+        self._correct(m, line)
+        self._locate(m, line)
+        self._identify(m, line)
+        self._leave(m, line)
+        return m
+
+    def _enter(self, m: Module) -> Line:
+        live = self.events.ready
+        m.d.comb += self.replayed.ready.eq(~live)
+        line = Line(m, Mux(live, self.events.valid, self.replayed.valid))
+        event = Mux(live, self.events.payload.as_value(), self.replayed.payload.as_value())
+        line.step(event=ports.event(self._config)(event), live=live)
+        event = line["event"]
+        m.d.comb += [self.arrivals.valid.eq(line.valid & line["live"]), self.arrivals.payload.eq(event)]
+
+        # A block that the board does not have holds nothing.
+        entry = Signal(self.directory.shape().elem_shape)
+        for block in range(self._config.blocks):
+            with m.If(event.block == block):
+                m.d.comb += entry.eq(self.directory[block])
+        line.name(label=Cat(event.block, event.tag), charges=Cat(event[name] for name in "abcd"))
+        line.step(
+            bank=entry.bank,
+            has_readout=entry.holding != Holding.NOTHING,
+            has_table=entry.holding >= Holding.VOLATILE,
+        )
+        return line
+
+    def _correct(self, m: Module, line: Line) -> None:
+        """Subtract the pedestals, and put the inputs in the order A, B, C, D."""
+        bits, settings = self._config.adc_bits, self._banks.settings
+        m.d.comb += self._banks.readout_bank.eq(line["bank"])
+        line.step(
+            pedestals=Mux(line["has_readout"], Cat(settings[Setting(k).name] for k in range(4)), 0),
+            corners=Mux(line["has_readout"], settings[Setting.CORNERS.name], 0),
+        )
+        # What only rides along shares one register a stage, which simulates faster than five.
+        fields = {name: line[name] for name in ("label", "live", "bank", "has_table")} | {"marks": self.marks}
+        shapes = data.StructLayout({name: value.shape() for name, value in fields.items()})
+        line.name(rider=shapes(Cat(fields.values())))
+
+        above = [
+            line["charges"].word_select(k, bits) - line["pedestals"].word_select(k, bits) for k in range(4)
+        ]
+        line.step(charges=Cat(Mux(charge[-1], 0, charge[:bits]) for charge in above))
+        inputs = Array(line["charges"].word_select(k, bits) for k in range(4))
+        line.step(charges=Cat(inputs[line["corners"].word_select(k, 2) ^ k] for k in range(4)))
+
+    def _locate(self, m: Module, line: Line) -> None:
+        config = self._config
+        a, b, c, d = (line["charges"].word_select(k, config.adc_bits) for k in range(4))
+        line.step(x=a + b, y=a + c, rest=c + d)
+        line.step(total=line["x"] + line["rest"])
+        quotients = []
+        for axis in "xy":
+            m.submodules[f"{axis}_divider"] = divider = Divider(config.adc_bits + 2, config.coord_bits)
+            m.d.comb += [
+                divider.valid.eq(line.valid),
+                divider.part.eq(line[axis]),
+                divider.total.eq(line["total"]),
+            ]
+            quotients.append(divider.quotient)
+        line.wait(divider.latency)
+        line.name(bin=Cat(quotients), total=divider.divisor)
+
+    def _identify(self, m: Module, line: Line) -> None:
+        banks = self._banks
+        m.d.comb += [
+            banks.look_up.eq(line.valid),
+            banks.bank.eq(line["rider"].bank),
+            banks.bin.eq(line["bin"]),
+        ]
+        line.wait(banks.latency)
+        # The gain's second register lets the first sit by its memory, and this one by the multiplier.
+        line.step(crystal=banks.crystal, gain=banks.gain, invalid=line["total"] == 0)
+        line.step(halves=(line["total"] * line["gain"])[energy.gain_shift(self._config.adc_bits) - 1 :])
+        line.step(kev=(line["halves"] + 1)[1:], identified=line["rider"].has_table & ~line["invalid"])
+        m.d.comb += banks.window_bank.eq(line["rider"].bank)
+        kev, too_high = line["kev"][: energy.ENERGY_BITS], line["kev"][energy.ENERGY_BITS :].any()
+        line.step(
+            kev=Mux(line["identified"], Mux(too_high, energy.MAX_KEV, kev), 0),
+            low=banks.settings[Setting.WINDOW_LOW.name],
+            high=banks.settings[Setting.WINDOW_HIGH.name],
+        )
+        in_window = line["identified"] & (line["low"] <= line["kev"]) & (line["kev"] <= line["high"])
+        line.step(
+            answer=Cat(
+                Mux(line["invalid"], 0, line["bin"]),
+                Mux(line["identified"], line["crystal"], 0),
+                line["kev"],
+                line["invalid"],
+                line["identified"],
+                in_window,
+            )
+        )
+
+    def _leave(self, m: Module, line: Line) -> None:
+        rider, result = line["rider"], Cat(line["answer"], line["rider"].label)
+        m.d.comb += [
+            self.answers.valid.eq(line.valid & ~rider.live),
+            self.answers.payload.eq(line["answer"]),
+            self.departures.valid.eq(line.valid & rider.live),
+            self.departures.payload.result.eq(result),
+            self.departures.payload.marks.eq(rider.marks),
+        ]
+        in_flight = line.stage + 3  # The level takes three more clocks to reach `events.ready`.
+        depth = (1 << (in_flight + 4).bit_length()) + 1
+        m.submodules.queue = queue = SyncFIFOBuffered(width=len(result), depth=depth)
+        m.d.comb += [
+            queue.w_en.eq(self.departures.valid),
+            queue.w_data.eq(result),
+            self.results.valid.eq(queue.r_rdy),
+            self.results.payload.eq(queue.r_data),
+            queue.r_en.eq(self.results.ready),
+        ]
+
+        refused = registered(m, self.access.request & ~self.access.granted, name="refused")
+        waited = Signal(range(_PATIENCE))
+        m.d.sync += waited.eq(Mux(refused, waited + 1, 0))
+        room = registered(m, queue.level < depth - in_flight, name="room")
+        m.d.sync += self.events.ready.eq(room & ~self.replayed.valid & (waited != _PATIENCE - 1))
+
+        quiet_for = Signal(range(self.latency + 1), init=self.latency)
+        with m.If(self.arrivals.valid):
+            m.d.sync += quiet_for.eq(0)
+        with m.Elif(quiet_for != self.latency):
+            m.d.sync += quiet_for.eq(quiet_for + 1)
+        m.d.comb += self.idle.eq((quiet_for == self.latency) & ~self.arrivals.valid & ~queue.r_rdy)

@@ -1,0 +1,1 @@
+"""The wires to the host and to the digitiser."""

@@ -1,0 +1,1 @@
+"""Boards, netlists and the command that builds them."""

@@ -1,0 +1,199 @@
+"""Expectation-maximisation on a flood's bins, with priors that tie each crystal to its neighbours.
+
+Every crystal has three Gaussians: its peak; a halo with the same mean, for events that gave less light;
+and a scatter tail that leans towards its neighbours and widens with the distance to them. The shares
+of the three are the same in all crystals.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from petlut.calibration.model import kernels
+from petlut.calibration.model.mixture import Mixture, rebinned
+from petlut.calibration.numbering import lattice
+from petlut.calibration.numbering.cleaning import Image
+from petlut.support.arrays import Floats
+
+MAX_ITERATIONS = 60
+DEAD = 0.2  # of the counts of the crystals around it
+
+_HALO = 2.4  # times the peak's covariance
+_TAIL = 1.4  # likewise, before the scatter is added
+_LEAN = 0.25  # the mean share of the way to a neighbour that scatter moves an event
+_SCATTER = 0.16  # its mean square, with room for what scatters further
+_SHARES = np.array([0.6, 0.17, 0.23])
+# No model is exact, so a crystal's counts are believed only up to this many, however many there are.
+# That keeps the priors at work on bright floods, where free EM slowly wanders off.
+_BELIEVED = 400.0
+_MOMENTUM = 0.6
+_DEAD_WEIGHT = 0.01  # keeps a small cell for a dead crystal
+_LEAST_BACKGROUND = 1e-3
+_FLOOR = 2e-3  # of the mean density: how far out the Gaussians are followed
+_SETTLED = 0.005  # pitches that a centre may still move in a step
+
+
+class _Pull(NamedTuple):
+    """How hard a crystal is drawn towards its neighbours' covariance and weight."""
+
+    shape: float  # counts' worth
+    weight: float  # share
+
+
+# A misplaced crystal can hide by changing its weight and shape, so at first these are held alike.
+_STIFF = _Pull(2000.0, 0.7)
+_FREE = _Pull(120.0, 0.06)
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    mixture: Mixture  # in the flood's bins
+    dead: NDArray[np.bool_]
+    likelihood: float  # mean log density of a count
+    iterations: int
+    converged: bool
+
+
+def expectation(counts: Floats, gaussians: Floats, level: float, floor: float) -> tuple[Floats, float, float]:
+    """The E step: each Gaussian's moments of the counts, the flat `level`'s counts, and the likelihood."""
+    density = np.full(counts.shape, level)
+    kernels.add_all(gaussians, floor, density)
+    ratio = counts / density
+    sums = np.zeros(gaussians.shape)
+    kernels.moments(gaussians, floor, ratio, sums)
+    return sums, level * ratio.sum(), float(np.average(np.log(density), weights=counts))
+
+
+def outer(vectors: Floats) -> Floats:
+    """xx, xy, yy of each x, y."""
+    return vectors[..., [0, 0, 1]] * vectors[..., [0, 1, 1]]
+
+
+def around(values: Floats, weights: Floats) -> Floats:
+    """The weighted mean of (rows, cols, k) values over each crystal's 3x3 neighbourhood."""
+    both = np.concatenate([values * weights[..., None], weights[..., None] + 1e-9], axis=-1)
+    sums = ndimage.correlate(both, np.ones((3, 3, 1)), mode="nearest")
+    return sums[..., :-1] / sums[..., -1:]
+
+
+def _scatter(centres: Floats, live: Floats) -> tuple[Floats, Floats]:
+    """The mean and covariance of the shift that scatter into the eight neighbours gives an event."""
+    rows, cols = live.shape
+    padded = np.zeros((rows + 2, cols + 2, 3))
+    padded[1:-1, 1:-1] = np.dstack([centres, live])
+    near = np.stack([padded[r : r + rows, c : c + cols] for r in range(3) for c in range(3)])
+    odds = near[..., 2:] * (np.array([1, 2, 1, 2, 0, 2, 1, 2, 1]) / 12)[:, None, None, None]
+    step = near[..., :2] - centres
+    lean = _LEAN * (odds * step).sum(axis=0)
+    return lean, _SCATTER * (odds * outer(step)).sum(axis=0) - outer(lean)
+
+
+@dataclass
+class _State:
+    """The parameters, as (rows, cols, ...) arrays in bins of the image."""
+
+    centres: Floats
+    shapes: Floats  # the peaks' xx, xy, yy
+    weights: Floats
+    live: Floats  # 1 or 0
+    shares: Floats
+    background: float
+
+    def gaussians(self) -> Floats:
+        lean, scatter = _scatter(self.centres, self.live)
+        parts = np.empty((*self.live.shape, 3, 6))
+        parts[..., 0] = self.weights[..., None] * self.shares * ((1 - self.background) / self.weights.sum())
+        parts[..., 1:3] = self.centres[..., None, :]
+        parts[..., 3:] = self.shapes[..., None, :] * np.array([[1], [_HALO], [_TAIL]])
+        parts[..., 2, 1:3] += lean
+        parts[..., 2, 3:] += scatter
+        return parts.reshape(-1, 3, 6)
+
+
+def _start(image: Image, centres: Floats, presumed: Floats) -> _State:
+    along, down = lattice.steps(centres, image.pitch)
+    width = 0.2 * np.minimum(image.pitch, 1.5 * image.pitch.min())
+    shapes = 0.5 * (0.2**2 * np.minimum(np.hypot(along, down), 1.5 * image.pitch) ** 2 + width**2)
+    smooth = ndimage.gaussian_filter(image.counts, width[::-1] * 0.7)
+    heights = ndimage.map_coordinates(smooth, (centres[..., ::-1] - 0.5).transpose(2, 0, 1), order=1)
+    typical = np.maximum(ndimage.median_filter(heights, 3, mode="mirror"), 1e-3 * smooth.max())
+    weights = np.where(np.isnan(presumed), heights / typical, presumed).clip(_DEAD_WEIGHT, 1)
+    live = (weights > DEAD).astype(float)
+    return _State(centres, np.insert(shapes, 1, 0, axis=-1), weights, live, _SHARES, 10 * _LEAST_BACKGROUND)
+
+
+def _maximise(
+    state: _State, sums: Floats, flat: float, image: Image, pins: Floats, presumed: Floats, pull: _Pull
+) -> _State:
+    """The M step. The halo's events say less about a peak than the peak's own, and the tail's nothing."""
+    sums = sums.reshape(*state.live.shape, 3, 6)
+    counts = sums[..., 0].sum(axis=-1)
+    typical = around(counts[..., None], counts * state.live + 1e-6)[..., 0] + 1e-9
+    live = np.where(np.isnan(presumed), counts > DEAD * np.minimum(typical, 2 * np.median(counts)), presumed)
+    weights = np.where(live, counts + pull.weight * (typical - counts), _DEAD_WEIGHT * counts.mean())
+
+    own = sums[..., 0, 0] + sums[..., 1, 0] + 1e-9
+    scaled = sums[..., 0, :] + sums[..., 1, :] / _HALO
+    shift = scaled[..., 1:3] / (scaled[..., :1] + 1e-9)
+    believed = (live / (1 / own + 1 / _BELIEVED))[..., None]
+    precision = believed * image.pitch**2 / state.shapes[..., ::2]
+    loose = np.isnan(pins)
+    centres = lattice.smoothed(
+        np.where(loose, state.centres + shift, pins), np.where(loose, precision, lattice.FIXED)
+    )
+    centres = np.where(loose, centres.clip(0.5, np.array(image.counts.shape[::-1]) - 0.5), pins)
+
+    seen = (scaled[..., 3:] - scaled[..., :1] * outer(shift)) / own[..., None]
+    prior = around(seen, believed[..., 0] + 1e-3)
+    shapes = (believed * seen + pull.shape * prior) / (believed + pull.shape)
+    shapes[..., ::2] = np.clip(shapes[..., ::2], 0.2, np.maximum((0.6 * image.pitch) ** 2, 0.2))
+    most = 0.85 * np.sqrt(shapes[..., 0] * shapes[..., 2])
+    shapes[..., 1] = np.clip(shapes[..., 1], -most, most)
+
+    shares = sums[..., 0].sum(axis=(0, 1)) + 0.01 * counts.sum() * _SHARES + 1e-9
+    background = float(np.clip(flat / image.counts.sum(), _LEAST_BACKGROUND, 0.9))
+    return _State(centres, shapes, weights + 1e-9, live, shares / shares.sum(), background)
+
+
+def fit(
+    image: Image,
+    start: Floats,
+    pins: Floats | None = None,
+    dead: NDArray[np.bool_] | None = None,
+    revived: NDArray[np.bool_] | None = None,
+    iterations: int | None = None,
+) -> Fit:
+    """Fit from the (rows, cols, 2) centres `start` until they settle, or for exactly `iterations`.
+
+    `pins` is like `start`, with NaN for every centre that is free. All are in bins of the image.
+    The `dead` stay dead; the `revived` are kept alive at first, however dark it is where they start.
+    """
+    pins = np.full(start.shape, np.nan) if pins is None else pins
+    # 0 for a crystal that is taken to be dead, 1 for one alive, NaN where the flood decides.
+    known = np.full(start.shape[:2], np.nan) if dead is None else np.where(dead, 0, np.nan)
+    hoped = known if revived is None else np.where(revived, 1, known)
+    state, bins = _start(image, np.where(np.isnan(pins), start, pins), hoped), image.counts.size
+    stages, previous, converged = [(hoped, _STIFF), (known, _FREE)], state.centres, False
+    for done in range(1, (iterations or MAX_ITERATIONS) + 1):
+        sums, flat, likelihood = expectation(
+            image.counts, state.gaussians(), state.background / bins, _FLOOR / bins
+        )
+        before, state = state, _maximise(state, sums, flat, image, pins, *stages[0])
+        step, previous = state.centres - previous, state.centres
+        reshaped = np.abs(np.log(state.shapes[..., ::2] / before.shapes[..., ::2])).mean()
+        settled = np.abs(step / image.pitch).max() < _SETTLED
+        if len(stages) > 1:
+            if settled or done >= MAX_ITERATIONS // 3:
+                stages.pop(0)
+        elif (converged := bool(settled and reshaped < 2 * _SETTLED)) and iterations is None:
+            break
+        # Where peaks overlap, EM creeps. Carrying on in the direction of the last step gets there sooner.
+        if done > 1 and not settled:
+            state.centres = state.centres + _MOMENTUM * step
+    gaussians = rebinned(state.gaussians(), image.binning)
+    gaussians[..., 1:3] += image.origin
+    mixture = Mixture(image.flood_shape, gaussians, state.background)
+    return Fit(mixture, state.live.ravel() == 0, likelihood, done, converged)

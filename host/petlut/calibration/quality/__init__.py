@@ -1,0 +1,1 @@
+"""How good a fit is, and whether its numbering can be trusted."""

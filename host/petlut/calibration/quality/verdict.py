@@ -1,0 +1,111 @@
+"""Whether a fit's numbering can be trusted.
+
+A numbering is right when each peak has one crystal, each crystal one peak, and the sheet through them is
+regular. Every way of going wrong breaks one of these, and the crystals where it breaks are the ones in doubt.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from petlut.calibration.numbering.peaks import CLEAR
+from petlut.calibration.numbering.starts import Survey
+from petlut.calibration.quality import evidence
+from petlut.calibration.quality.evidence import Sheet
+from petlut.support.arrays import Floats, Mask
+from petlut.support.sentences import listed
+
+_OF_A_LINE = 0.4  # a fault of more than this share of a row or column is a fault of the line
+_MOST_DEAD = 0.15
+_LEAST_CONTRAST = 1.04  # peak to valley
+_FAINT = 0.55  # of the neighbours' counts
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    doubts: list[str]  # sentences; none if the numbering is trusted
+    remarks: list[str]
+    doubtful: Mask
+    contradicted: Mask  # doubtful because the flood speaks against them, not for want of evidence
+    merged: Mask
+    faint: Mask  # dead, or weak and without a peak
+    unproven: Mask  # faint where that may only be a bad start: at the edge, or beside a doubled crystal
+    strays: Floats  # (peaks, 2) that belong to no crystal, in bins of the image
+    flat: bool  # no valleys
+
+
+class _Doubts:
+    def __init__(self, grid: tuple[int, int]) -> None:
+        self.sentences: list[str] = []
+        self.crystals = np.zeros(grid, bool)
+
+    def about_crystals(self, sentence: str, mask: Mask) -> None:
+        if (mask & ~self.crystals).any():
+            self.sentences.append(sentence.format(listed("crystal", mask & ~self.crystals)))
+            self.crystals |= mask
+
+    def about_lines(self, sentence: str, rows: NDArray[np.bool_], cols: NDArray[np.bool_]) -> None:
+        both = (("row", rows), ("column", cols))
+        if names := [listed(noun, lines) for noun, lines in both if lines.any()]:
+            self.sentences.append(sentence.format(" and ".join(names)))
+            self.crystals |= rows[:, None] | cols
+
+    def about_much_of_lines(self, sentence: str, in_rows: Mask, in_cols: Mask) -> None:
+        self.about_lines(sentence, in_rows.mean(axis=1) > _OF_A_LINE, in_cols.mean(axis=0) > _OF_A_LINE)
+
+
+def judge(sheet: Sheet, survey: Survey, vouched: Mask, converged: bool) -> Verdict:
+    """`vouched` marks the crystals that a person has pinned or declared dead."""
+    # A peak counts at whichever smoothing shows it; strays are taken from the one that suits the flood best.
+    matches = []
+    for scale in survey.scales:
+        matches.append(evidence.match(sheet, survey.peaks(scale)))
+        if (matches[-1].clarity[sheet.live] > CLEAR).all() and not len(matches[-1].strays):
+            break
+    clarity = np.max([each.clarity for each in matches], axis=0)
+    _, strays, beside_strays = max(matches, key=lambda each: (each.clarity > CLEAR).sum())
+    seen, dead = clarity > 0, ~sheet.live
+    detail = survey.detail
+    in_rows, fused_rows = evidence.merged_rows(sheet, detail)
+    in_cols, fused_cols = (mask.T for mask in evidence.merged_rows(sheet.transposed(), detail.T))
+    merged = in_rows | in_cols
+    faint = dead | (~seen & (sheet.relative_counts() < _FAINT))
+    doubled = evidence.doubled(sheet, dead & ~vouched)
+    unproven = faint & ndimage.binary_dilation(doubled, border_value=1)
+
+    irregular = evidence.irregular(sheet, merged)
+    contradicted = beside_strays | irregular | ((doubled | fused_rows | fused_cols) & ~vouched)
+
+    doubts = _Doubts(vouched.shape)
+    doubts.about_much_of_lines(
+        "Merged, and told apart only by their counts: {}.", in_rows & ~vouched, in_cols & ~vouched
+    )
+    unseen = ~seen & ~vouched & ~doubts.crystals
+    doubts.about_much_of_lines("Few peaks or none show in {}.", unseen, unseen)
+    doubts.about_lines(
+        "Twice the usual counts, as of two lines in one, lie in {}.",
+        evidence.heavy_rows(sheet),
+        evidence.heavy_rows(sheet.transposed()),
+    )
+    doubts.about_crystals("A peak that belongs to no crystal lies beside {}.", beside_strays)
+    doubts.about_crystals("The lattice is out of shape at {}.", irregular)
+    doubts.about_crystals("A neighbour that seems dead may be hidden in {}.", doubled & ~vouched)
+    doubts.about_crystals("Too close to be told apart: {}.", (fused_rows | fused_cols) & ~vouched)
+    doubts.about_crystals("Faint, and without a peak: {}.", faint & sheet.live & ~vouched)
+    patch = ndimage.uniform_filter(1.0 * unseen, 3, mode="constant") > 0.5
+    doubts.about_crystals("No peaks can be told apart around {}.", patch)
+    if (dead & ~vouched).sum() > max(1, _MOST_DEAD * dead.size):
+        doubts.about_crystals("Too many seem dead: {}.", dead & ~vouched)
+    flat = bool(np.percentile(evidence.peak_to_valley(sheet, survey.peaks().smooth), 70) < _LEAST_CONTRAST)
+    if flat:
+        doubts.sentences.append("The flood shows no valleys between most of these crystals.")
+    if not converged:
+        doubts.sentences.append("The fit did not settle.")
+
+    noted = (("Dead", dead), ("Merged", merged & ~doubts.crystals))
+    remarks = [f"{name}: {listed('crystal', mask)}." for name, mask in noted if mask.any()]
+    return Verdict(
+        doubts.sentences, remarks, doubts.crystals, contradicted, merged, faint, unproven, strays, flat
+    )

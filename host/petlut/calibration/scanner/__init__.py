@@ -1,0 +1,1 @@
+"""Many blocks in one folder: batches, names, workers and corrections."""

@@ -1,0 +1,106 @@
+"""The blocks that a user's files hold."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from petlut.calibration.recipe import Data
+from petlut.contract.readout import Readout
+from petlut.formats.events import Recording
+from petlut.formats.floods.acquired import readout_of
+from petlut.formats.floods.stacks import FloodRef
+from petlut.formats.inputs import open_input
+from petlut.formats.listing import folder_files, list_inputs
+from petlut.formats.options import InputOptions
+from petlut.formats.recordings.compass import CompassRecording, run_files
+from petlut.support.errors import InputError, PetlutError
+from petlut.support.files import PathLike
+from petlut.support.progress import progress
+
+Inputs = PathLike | Iterable[PathLike]
+
+
+@dataclass(frozen=True)
+class Source:
+    """One block's data, or the error that its file gave."""
+
+    path: Path
+    stem: str
+    data: FloodRef | Recording | Exception
+    position: int | None = None  # in its stack
+
+    def load(self) -> Data:
+        if isinstance(self.data, Exception):
+            raise self.data
+        return self.data.load() if isinstance(self.data, FloodRef) else self.data
+
+    def readout(self, given: Readout) -> Readout:
+        """`given`, unless this is a flood from a board, which records its own."""
+        return readout_of(self.path, given) if isinstance(self.data, FloodRef) else given
+
+
+def as_paths(inputs: Inputs) -> list[Path]:
+    return [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [Path(path) for path in inputs]
+
+
+def printable(text: object) -> str:
+    """File names may hold control characters, and bytes that are not UTF-8."""
+    return re.sub(r"[\x00-\x1f\x7f\ud800-\udfff]", "_", str(text))
+
+
+def explain(error: Exception) -> str:
+    """Why one block of many failed."""
+    if isinstance(error, OSError) and error.filename:
+        return printable(f"{error.filename}: {error.strerror}.")
+    return printable(error if isinstance(error, PetlutError | OSError) else f"Unexpected {error!r}.")
+
+
+def as_name(text: str) -> str:
+    return re.sub(r"^\.|[/\\]", "_", printable(text))
+
+
+def _sources_in(path: Path, options: InputOptions) -> list[Source]:
+    try:
+        opened = open_input(path, options)
+    except Exception as error:  # whatever is wrong with this file, the others are still worth reading
+        return [Source(path, as_name(path.stem), InputError(explain(error)))]
+    if isinstance(opened, Recording):
+        return [Source(path, as_name(opened.name), opened)]
+    return [
+        Source(path, as_name(flood.name), flood, position if len(opened) > 1 else None)
+        for position, flood in enumerate(opened)
+    ]
+
+
+def find_sources(inputs: Inputs, options: InputOptions, skip: Iterable[PathLike] = ()) -> list[Source]:
+    """Every block in these files and folders, once each. The files in `skip` are known to hold none."""
+    files, sources = [], []
+    for given in as_paths(inputs):
+        try:
+            files += folder_files(given) if given.is_dir() else [given]
+        except (InputError, OSError) as error:
+            sources.append(Source(given, as_name(given.resolve().name), InputError(explain(error))))
+    skipped = {Path(path).resolve() for path in skip}
+    for path in progress("Reading", list_inputs(files), unit="file"):
+        if path.resolve() not in skipped:
+            sources += _sources_in(path, options)
+    if not sources:
+        raise InputError("The inputs hold no floods or events. Give their files, or the folder they are in.")
+    return sources
+
+
+def file_digest(path: PathLike) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def fingerprint(data: Data) -> str:
+    """A digest that changes with the data. A flood has the same one in every file format."""
+    if isinstance(data, Recording):
+        runs = run_files(data.path) if isinstance(data, CompassRecording) else [[data.path]]
+        digests = "".join(file_digest(path) for run in runs for path in run)
+        return hashlib.sha256(digests.encode()).hexdigest()
+    return hashlib.sha256(repr(data.shape).encode() + data.astype("<f4").tobytes()).hexdigest()

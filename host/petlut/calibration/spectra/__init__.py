@@ -1,0 +1,1 @@
+"""What the energies of events show: spectra, pedestals and photopeaks."""

@@ -1,0 +1,1 @@
+"""What a study is made of: images, frames, labels, curves and blood."""

@@ -1,0 +1,237 @@
+"""From blood recordings to a model's input: one clock, one unit, metabolites removed, the scan covered."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from petlut.dpet.study.blood_tables import (
+    CORRECTED,
+    PARENT,
+    PLASMA,
+    WHOLE_BLOOD,
+    Samples,
+    other_recordings,
+    read_recording,
+)
+from petlut.dpet.study.input_function import InputFunction, misscaled
+from petlut.dpet.study.scan import Scan, decay_factor
+from petlut.dpet.study.units import conversion
+from petlut.support.arrays import Floats
+from petlut.support.errors import InputError
+from petlut.support.files import PathLike
+
+_LEAST_COVERAGE = 2 / 3
+_LATEST_FIRST_SAMPLE = 300.0
+# Until the bolus has mixed, samples drawn moments apart differ too much to be compared.
+_MIXED_SECONDS = 120.0
+_CALIBRATION_TOLERANCE = 0.05
+_TAIL_KNOTS = 16
+
+BloodTable = dict[str, Samples]
+
+
+def _in_tissue_terms(
+    recordings: list[BloodTable], scan: Scan, unit: str | None, notes: list[str]
+) -> list[BloodTable]:
+    """Count from injection, and convert activity. A column without a unit has that of the others."""
+    stated = [
+        s.unit for recording in recordings for name, s in recording.items() if s.unit and name != PARENT
+    ]
+    if not (unit or stated):
+        notes.append("The blood's units are not given, so they are taken to be the tissue's.")
+    elif scan.units is None:
+        notes.append(
+            f"The tissue's units are not given, so they are taken to be the blood's, {unit or stated[0]}."
+        )
+
+    def converted(name: str, samples: Samples) -> Samples:
+        own = None if name == PARENT else unit or samples.unit or next(iter(stated), None)
+        factor = conversion(own, scan.units or unit or stated[0]) if own else 1.0
+        if factor != 1:
+            notes.append(f"Blood is converted from {own} to {scan.units or stated[0]}.")
+        return Samples(samples.time - scan.injection, samples.values * factor)
+
+    return [{name: converted(name, samples) for name, samples in each.items()} for each in recordings]
+
+
+def _merged(recordings: list[BloodTable], name: str, notes: list[str]) -> Samples | None:
+    """All recordings' samples of a quantity. An autosampler is scaled to the manual samples it overlaps."""
+    parts = sorted((each[name] for each in recordings if name in each), key=lambda part: len(part.time))
+    if not parts:
+        return None
+    manual = parts[0]
+    for index, dense in enumerate(parts[1:], 1):
+        shared = (manual.time >= max(dense.time[0], _MIXED_SECONDS)) & (manual.time <= dense.time[-1])
+        nearby = [dense.values[np.abs(dense.time - moment) <= 10] for moment in manual.time[shared]]
+        pairs = zip(manual.values[shared], nearby, strict=True)
+        ratios = [value / near.mean() for value, near in pairs if len(near) > 1 and near.mean() > 0]
+        if (
+            name != PARENT
+            and len(ratios) > 1
+            and abs((gain := np.median(ratios)) - 1) > _CALIBRATION_TOLERANCE
+        ):
+            notes.append(f"The continuous recording is multiplied by {gain:.3g} to meet the manual samples.")
+            parts[index] = Samples(dense.time, dense.values * gain)
+    return Samples.of(np.concatenate([p.time for p in parts]), np.concatenate([p.values for p in parts]))
+
+
+def _completed(plasma: Samples, whole: Samples, notes: list[str]) -> tuple[Samples, Samples]:
+    """Fill in each of plasma and whole blood where only the other was measured, by their ratio."""
+    if np.array_equal(plasma.time, whole.time):
+        return plasma, whole
+    sparse, dense = sorted((plasma, whole), key=lambda samples: len(samples.time))
+    paired = np.intersect1d(plasma.time, whole.time)
+    if len(paired) < 2:
+        paired = sparse.time[(sparse.time >= dense.time[0]) & (sparse.time <= dense.time[-1])]
+    # Before the bolus arrives, the ratio is of two noises.
+    paired = paired[(whole.at(paired) > 0.01 * whole.values.max()) & (plasma.at(paired) > 0)]
+    if not len(paired):
+        return plasma, whole
+    ratio = Samples(paired, plasma.at(paired) / whole.at(paired))
+    time = np.union1d(plasma.time, whole.time)
+    has_plasma, has_whole = np.isin(time, plasma.time), np.isin(time, whole.time)
+    if not has_plasma.all():
+        notes.append("Where only whole blood was measured, plasma follows from their interpolated ratio.")
+    return (
+        Samples(time, np.where(has_plasma, plasma.at(time), whole.at(time) * ratio.at(time))),
+        Samples(time, np.where(has_whole, whole.at(time), plasma.at(time) / ratio.at(time))),
+    )
+
+
+def _parent_in(plasma: Samples, fraction: Samples) -> Samples:
+    """The fraction falls from 1 at injection, straight between its samples and level after the last."""
+    after = (fraction.time > 0) | (fraction.values > 0)
+    fraction = Samples(fraction.time[after], fraction.values[after])
+    if fraction.time[0] > 0:
+        fraction = Samples(np.r_[0.0, fraction.time], np.r_[1.0, fraction.values])
+    time = np.union1d(plasma.time, fraction.time.clip(plasma.time[0], plasma.time[-1]))
+    return Samples(time, plasma.at(time) * fraction.at(time))
+
+
+def _check_coverage(plasma: Samples, scan: Scan, source: str, notes: list[str]) -> None:
+    first, last, end = plasma.time[0], plasma.time[-1], scan.frames.end[-1]
+    if last < _LEAST_COVERAGE * end:
+        in_minutes = _LEAST_COVERAGE * end <= (last + scan.injection) * 60 - scan.injection <= 3 * end
+        remedy = "Add the later samples, or leave out the later frames."
+        raise InputError(
+            f"The blood in {source} ends {last:g} s after injection, but the scan at {end:g} s. "
+            + ("Its times seem to be minutes: give --blood-time-unit min." if in_minutes else remedy)
+        )
+    if last > 20 * end and end <= 300:
+        raise InputError(
+            f"The scan ends at {end:g} s but the blood in {source} at {last:g} s, so the frame times seem "
+            "to be minutes. Give them in seconds."
+        )
+    if first > _LATEST_FIRST_SAMPLE:
+        raise InputError(
+            f"The blood in {source} begins {first:g} s after injection, but models integrate it from "
+            "injection. Add the early samples, and check that its times count from TimeZero."
+        )
+    if first > 0 and plasma.values[0] > 0.05 * plasma.values.max():
+        notes.append(
+            f"Blood is taken to rise evenly from zero at injection to its first sample, at {first:g} s."
+        )
+    if last < end:
+        notes.append(f"Blood ends at {last:g} s and is extended along its tail to the scan's end, {end:g} s.")
+
+
+def _spanning(samples: Samples, end: float) -> Samples:
+    """Start from zero at injection, and carry on to `end` at the late samples' rate of exponential fall."""
+    time, values = samples.time, samples.values
+    if time[0] > 0:
+        time, values = np.r_[0.0, time], np.r_[0.0, values]
+    if time[-1] >= end:
+        return Samples(time, values)
+    tail = (time >= min(time[-1] / 2, time[-3:][0])) & (time >= time[values.argmax()]) & (values > 0)
+    slope = min(np.polyfit(time[tail], np.log(values[tail]), 1)[0], 0.0) if tail.sum() > 1 else 0.0
+    # An autosampler's last second is too noisy to build on alone.
+    level = values[time >= time[-1] * 0.99].mean()
+    later = np.linspace(time[-1], end, _TAIL_KNOTS)[1:]
+    return Samples(np.r_[time, later], np.r_[values, level * np.exp(slope * (later - time[-1]))])
+
+
+def _input_curves(recordings: list[BloodTable], source: str, notes: list[str]) -> tuple[Samples, Samples]:
+    """Parent tracer in plasma, and whole blood."""
+    plasma, whole, fraction, corrected = (
+        _merged(recordings, name, notes) for name in (PLASMA, WHOLE_BLOOD, PARENT, CORRECTED)
+    )
+    plasma = plasma or corrected
+    if plasma is None:
+        raise InputError(
+            f"{source} has no {PLASMA}. Add the manual samples with another --blood; or, if whole blood "
+            "is to serve as plasma, give its column that name."
+        )
+    if whole is None:
+        notes.append("There is no whole blood, so plasma stands in for it.")
+    elif corrected is None:
+        plasma, whole = _completed(plasma, whole, notes)
+    if corrected is None and fraction is None:
+        notes.append(
+            "There is no parent fraction, so plasma is taken to be corrected for metabolites already."
+        )
+    elif corrected is None and fraction is not None and fraction.time[-1] < plasma.time[-1]:
+        notes.append(f"The parent fraction is taken to stay level after {fraction.time[-1]:g} s.")
+    return corrected or (_parent_in(plasma, fraction) if fraction else plasma), whole or plasma
+
+
+def _scaled(blood: InputFunction, factor: float, *notes: str) -> InputFunction:
+    return InputFunction(
+        blood.time, blood.plasma * factor, blood.whole_blood * factor, blood.assumptions + notes
+    )
+
+
+def _with_prefix_mended(blood: InputFunction, scan: Scan, tissue: Floats) -> InputFunction:
+    """Undo a sidecar's slip between Bq and kBq, where no tissue could show such activity from this blood."""
+    if direction := misscaled(tissue, scan.frames, blood):
+        note = (
+            f"By the units in the sidecars, the blood is impossibly {'weak' if direction > 0 else 'strong'} "
+            f"for this tissue, so one of them is taken to confuse Bq with kBq, and the blood is "
+            f"{'multiplied' if direction > 0 else 'divided'} by 1000. "
+            "Correct the sidecar, or give --blood-units."
+        )
+        mended = _scaled(blood, 1000.0**direction, note)
+        if not misscaled(tissue, scan.frames, mended):
+            return mended
+    return blood
+
+
+def read_blood(
+    paths: PathLike | Sequence[PathLike],
+    scan: Scan,
+    tissue: Floats | None = None,
+    *,
+    blood_units: str | None = None,
+    blood_time_unit: str | None = None,
+    blood_decay_time: float | None = None,
+    blood_as_given: bool | None = None,
+) -> InputFunction:
+    """Build the input for `scan` from its blood tables. `tissue` curves serve to check the units.
+
+    A single BIDS recording brings the scan's other recordings with it, unless `blood_as_given` is set.
+    """
+    files = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    notes: list[str] = []
+    if len(files) == 1 and not blood_as_given and (others := other_recordings(files[0])):
+        notes.append(f"Blood is merged with {', '.join(other.name for other in others)}.")
+        files += others
+    source = " and ".join(map(str, files))
+    recordings = [read_recording(file, blood_time_unit) for file in files]
+    declared = any(s.unit for each in recordings for name, s in each.items() if name != PARENT)
+    plasma, whole = _input_curves(_in_tissue_terms(recordings, scan, blood_units, notes), source, notes)
+    _check_coverage(plasma, scan, source, notes)
+    plasma, whole = (_spanning(samples, scan.frames.end[-1]) for samples in (plasma, whole))
+    time = np.union1d(plasma.time, whole.time)
+    blood = InputFunction(time, plasma.at(time), whole.at(time))
+
+    if blood_decay_time:
+        why = f"The blood is decay-corrected to {blood_decay_time:g} s"
+        blood = _scaled(blood, decay_factor(blood_decay_time, scan.frames.half_life, why))
+    elif blood_decay_time is None:
+        notes.append("Blood is taken to be decay-corrected to time 0, as the frames are.")
+    blood = replace(blood, assumptions=tuple(dict.fromkeys(notes)))
+    if tissue is not None and declared and scan.units and not (blood_units or blood_as_given):
+        return _with_prefix_mended(blood, scan, tissue)
+    return blood

@@ -1,0 +1,1 @@
+"""Recordings of events in the formats of particular programs."""

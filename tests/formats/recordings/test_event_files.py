@@ -1,0 +1,185 @@
+import struct
+
+import h5py
+import numpy as np
+import pytest
+from scipy.io import savemat
+
+from petlut.calibration.recording import calibrate_events
+from petlut.formats import events
+from petlut.formats.inputs import open_events, read_events
+from petlut.formats.listing import list_inputs
+from petlut.formats.options import InputOptions
+from petlut.formats.recordings import coincidence, compass, event_text
+from petlut.support.errors import InputError
+from petlut_sim.detector import make_block
+
+EVENTS = make_block("bgo6", 1).events(8000).charges
+
+
+@pytest.fixture(autouse=True)
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(events, "CHUNK_EVENTS", 3000)
+    monkeypatch.setattr(event_text, "_BLOCK_CHARACTERS", 50_000)
+    monkeypatch.setattr(compass, "_BLOCK_BYTES", 50_000)
+    monkeypatch.setattr(coincidence, "_USUAL_WAITING", 3000)
+
+
+def hits_of(charges, channels=range(4), board=0):
+    """(board, channel, ps, charge), a buffer of each channel in turn, as a digitiser writes them."""
+    jitter = np.random.default_rng(0).integers(90_000, size=charges.shape).tolist()
+    return [
+        (board, channel, 10**13 + n * 10**6 + jitter[n][k], int(charges[n, k]))
+        for start in range(0, len(charges), 500)
+        for k, channel in enumerate(channels)
+        for n in range(start, min(start + 500, len(charges)))
+    ]
+
+
+def compass_bin(path, hits, waveforms=False):
+    if waveforms:
+        records = [struct.pack("<HHQHdHIBI", *h, 0.5, 7, 0, 1, h[3] % 3) + bytes(h[3] % 3 * 2) for h in hits]
+    else:
+        records = [struct.pack("<HHQHI", *hit, 0x4000) for hit in hits]
+    path.write_bytes(struct.pack("<H", 0xCAEF if waveforms else 0xCAE1) + b"".join(records))
+
+
+def compass_csv(path, hits, header="BOARD;CHANNEL;TIMETAG;ENERGY;ENERGYSHORT;FLAGS;PROBE_CODE;SAMPLES\n"):
+    path.write_text(header + "".join("{};{};{};{};9;0x4000;1;80;81\n".format(*hit) for hit in hits))
+
+
+def text(path, header, row):
+    path.write_bytes((header + "".join(row.format(*event) for event in EVENTS.tolist())).encode())
+
+
+def hdf5(path, **arrays):
+    with h5py.File(path, "w") as file:
+        file.create_group("run").update(arrays)
+
+
+WRITERS = {
+    "a.npy": lambda p: events.write_events(p, EVENTS),
+    "across.npy": lambda p: np.save(p, EVENTS.T.astype(">f4")),
+    "records.npy": lambda p: np.save(p, np.rec.fromarrays(EVENTS.T[::-1], names="d,c,b,a")),
+    "a.npz": lambda p: np.savez_compressed(p, events=EVENTS, pedestals=np.zeros((1, 4))),
+    "a.h5": lambda p: hdf5(p, events=EVENTS),
+    "columns.h5": lambda p: hdf5(p, **{f"ch{k}": EVENTS[:, k] for k in range(4)}),
+    "a.mat": lambda p: savemat(p, dict(zip("ABCD", EVENTS.T, strict=True))),
+    "a.csv": lambda p: events.write_events(p, EVENTS),
+    "excel.csv": lambda p: text(p, "\ufeffBlock 3, run 2;;;;\r\nd;time;b;a;c\r\n", "{3};0,5;{1};{0};{2}\r\n"),
+    "gaps.csv": lambda p: text(p, "A;B;C;D\n", "{},0;{};{};{}\n;;;\n"),
+    "pandas.csv": lambda p: text(p, "0,1,2,3\n", "{},{},{},{}\n"),
+    "indexed.csv": lambda p: text(p, ",0,1,2,3\n", "7,{},{},{},{}\n"),
+    "units.csv": lambda p: text(p, "t,A,B,C,D\nns,ADC,ADC,ADC,ADC\n", "0,{},{},{},{}\n"),
+    "bare.txt": lambda p: text(p, "", "{:6} {:6} {:6} {:.18e}\n"),
+    "compass.BIN": lambda p: compass_bin(p, hits_of(EVENTS)),
+    "waves.BIN": lambda p: compass_bin(p, hits_of(EVENTS), waveforms=True),
+    "compass.CSV": lambda p: compass_csv(p, hits_of(EVENTS)),
+    "continued.CSV": lambda p: compass_csv(p, hits_of(EVENTS), header=""),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_gives_the_same_events_and_table(tmp_path, name):
+    WRITERS[name](tmp_path / name)
+    assert np.array_equal(read_events(tmp_path / name), EVENTS)
+    table = calibrate_events(open_events(tmp_path / name), (6, 6)).table
+    assert np.array_equal(table, calibrate_events(EVENTS, (6, 6)).table)
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [("1,2", "only 2"), ("1,2,,4", "incomplete"), ("1,2,3.5,4", "whole"), ("1,2,3,4,5", "5 values")],
+)
+def test_a_bad_row_is_named_by_its_line(tmp_path, last, message):
+    path = tmp_path / "a.csv"
+    text(path, "Title\nA,B,C,D\n", "{},{},{},{}\n")
+    path.write_text(path.read_text() + last)
+    with pytest.raises(InputError, match=f"line 8003.*{message}"):
+        read_events(path)
+
+
+def test_other_column_names_are_asked_for(tmp_path):
+    text(tmp_path / "a.csv", "nw,ne,sw,se\n", "{},{},{},{}\n")
+    with pytest.raises(InputError, match="--columns"):
+        read_events(tmp_path / "a.csv")
+    options = InputOptions(columns=("SE", "SW", "NE", "NW"))
+    assert np.array_equal(read_events(tmp_path / "a.csv", options), EVENTS[:, ::-1])
+
+
+def test_missing_late_and_doubled_hits_make_incomplete_events(tmp_path):
+    hits = hits_of(EVENTS[:500])
+    hits[1] = (0, 0, hits[1][2] + 400_000, 5)
+    hits.append(hits[2])
+    del hits[0]
+    compass_bin(tmp_path / "a.bin", hits)
+    recording = open_events(tmp_path / "a.bin")
+    assert np.array_equal(np.concatenate(list(recording)), EVENTS[3:500])
+    assert recording.incomplete == 4
+
+
+def test_the_channel_map_picks_a_board_and_an_order(tmp_path):
+    path = tmp_path / "a.bin"
+    compass_bin(path, hits_of(EVENTS[:9]) + hits_of(EVENTS[9:18], (3, 2, 1, 0), board=1))
+    with pytest.raises(InputError, match="several boards"):
+        read_events(path)
+    with pytest.raises(InputError, match="no complete event"):
+        read_events(path, InputOptions(channels=(4, 5, 6, 7)))
+    options = InputOptions(channels=((1, 3), (1, 2), (1, 1), (1, 0)))
+    assert np.array_equal(read_events(path, options), EVENTS[9:18])
+
+
+def test_a_run_in_a_file_for_each_channel_is_one_recording(tmp_path):
+    for channel in range(4):
+        hits = [hit for hit in hits_of(EVENTS) if hit[1] == channel]
+        compass_csv(tmp_path / f"DataR_CH{channel}@V1730_run.CSV", hits[:5000])
+        compass_csv(tmp_path / f"DataR_CH{channel}@V1730_run_1.CSV", hits[5000:], header="")
+    (only,) = list_inputs([tmp_path])
+    assert np.array_equal(read_events(only), EVENTS)
+
+
+def test_a_cut_compass_file_is_refused(tmp_path):
+    path = tmp_path / "a.bin"
+    compass_bin(path, hits_of(EVENTS[:9]), waveforms=True)
+    path.write_bytes(path.read_bytes()[:-3])
+    with pytest.raises(InputError, match="cut"):
+        read_events(path)
+
+
+@pytest.mark.parametrize("order", ["shuffled", "reversed", "by channel"])
+def test_hits_in_any_order_are_joined(tmp_path, order):
+    hits = hits_of(EVENTS)
+    ranks = {
+        "shuffled": np.random.default_rng(0).permutation(len(hits)),
+        "reversed": range(len(hits))[::-1],
+        "by channel": np.argsort([hit[1] for hit in hits], kind="stable"),
+    }
+    compass_bin(tmp_path / "a.bin", [hits[k] for k in ranks[order]])
+    assert np.array_equal(read_events(tmp_path / "a.bin"), EVENTS)
+
+
+def test_a_binary_continuation_is_read_with_its_run_and_not_alone(tmp_path):
+    first, second = tmp_path / "run.BIN", tmp_path / "run_1.BIN"
+    compass_bin(first, hits_of(EVENTS))
+    whole = first.read_bytes()
+    first.write_bytes(whole[: 2 + 18 * 999]), second.write_bytes(whole[2 + 18 * 999 :])
+    assert list_inputs([second, first]) == [first]
+    assert np.array_equal(read_events(first), EVENTS)
+    with pytest.raises(InputError, match=r"continuation.*run\.BIN"):
+        read_events(second)
+
+
+def test_unicode_text_from_excel_is_named(tmp_path):
+    (tmp_path / "a.txt").write_text("A\tB\tC\tD\r\n1\t2\t3\t4\r\n", "utf-16")
+    with pytest.raises(InputError, match=r"UTF-16.*CSV UTF-8"):
+        read_events(tmp_path / "a.txt")
+
+
+def test_one_wild_time_stamp_does_not_hold_back_its_channels_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(compass, "_BLOCK_BYTES", 5000)
+    monkeypatch.setattr(coincidence, "MAX_WAITING", 12_000)
+    for channel in range(4):
+        wild = [(0, 0, 10**17, 5)] * (channel == 0)
+        hits = [hit for hit in hits_of(EVENTS) if hit[1] == channel]
+        compass_bin(tmp_path / f"CH{channel}@run.BIN", wild + hits)
+    assert np.array_equal(read_events(tmp_path / "CH0@run.BIN"), EVENTS)
