@@ -82,6 +82,7 @@ def calibrate_events(
     bits: int | None = None,
     like: Calibration | None = None,
     corrections: Corrections | None = None,
+    source: str | None = None,
     photopeak_only: bool = False,
     window_kev: tuple[float, float] = Energy.window_kev,
     **options: Any,
@@ -91,6 +92,7 @@ def calibrate_events(
     Args:
         events: an (N, 4) array, a `Recording`, or any source of such arrays that can be iterated again.
         bits: the table's coordinate bits; 8 by default. The flood has as many, and at least 8.
+        source: one of `contract.energy.SOURCES`; by default, any positron emitter.
         photopeak_only: make the flood again from the events inside `window_kev`, and fit that.
         window_kev: the energy window that the board is to flag.
 

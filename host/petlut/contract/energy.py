@@ -1,8 +1,14 @@
-"""Energy in keV from the sum of the four charges, exactly as the gateware computes it."""
+"""Energy in keV from the readout's total, exactly as the gateware computes it.
+
+A SiPM has a limited number of cells, so it reads `u = K (1 - exp(-E / K))` for an energy E. A crystal's
+gain word turns the total into u. Its bend word is 1 / K, and E is u times `STRETCH` at u / K. A bend of 0
+is a straight scale.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from petlut.support.arrays import Floats
 from petlut.support.errors import InputError
 
 PHOTOPEAK_KEV = 511
@@ -10,6 +16,17 @@ GAIN_BITS = 16
 ENERGY_BITS = 12
 MAX_KEV = (1 << ENERGY_BITS) - 1
 WINDOW_OFF = (0, MAX_KEV)
+SOURCES = ("ge68", "na22", "cs137", "lu176")
+
+FINE_BITS = 2  # u is kept in quarters of a keV
+BEND_BITS = 16
+BEND_SHIFT = 16  # from u times the bend word to the index of `STRETCH`
+STRETCH_INDEX_BITS = 10
+STRETCH_SHIFT = 13  # its fractional bits; every entry is below 8, and so fits 16 bits
+MAX_SATURATION = 0.55  # at 511 keV; the largest bend word stands for a little more
+
+_FILLED = np.arange(1, 1 << STRETCH_INDEX_BITS) / (1 << STRETCH_INDEX_BITS)
+STRETCH = np.rint(np.r_[1, -np.log1p(-_FILLED) / _FILLED] * (1 << STRETCH_SHIFT)).astype(np.uint16)
 
 
 def gain_shift(adc_bits: int) -> int:
@@ -20,8 +37,29 @@ def gain_shift(adc_bits: int) -> int:
     return adc_bits + 1
 
 
-def gains(photopeaks: ArrayLike, adc_bits: int) -> NDArray[np.uint16]:
-    """Each crystal's gain word, from its photopeak in units of A+B+C+D after pedestals.
+def saturation_of(load: ArrayLike) -> Floats:
+    """The share of the signal that is lost at 511 keV, where `load` is 511 keV over K."""
+    load = np.maximum(load, 1e-12)
+    return 1 + np.expm1(-load) / load
+
+
+def load_of(saturation: ArrayLike) -> Floats:
+    """The inverse of `saturation_of`."""
+    loads = np.linspace(0, 3, 3001)
+    return np.asarray(np.interp(np.asarray(saturation, np.float64), saturation_of(loads), loads))
+
+
+def bends(saturation: ArrayLike) -> NDArray[np.uint16]:
+    """Each crystal's bend word, from the share of its signal that is lost at 511 keV."""
+    lost = np.asarray(saturation, np.float64).ravel()
+    if not ((lost >= 0) & (lost <= MAX_SATURATION)).all():
+        raise InputError(f"Saturation can be corrected from 0 to {MAX_SATURATION:.0%}, not {lost.max():.0%}.")
+    one = 1 << (BEND_SHIFT + STRETCH_INDEX_BITS - FINE_BITS)
+    return np.rint(one * load_of(lost) / PHOTOPEAK_KEV).astype(np.uint16)
+
+
+def gains(photopeaks: ArrayLike, adc_bits: int, saturation: ArrayLike | None = None) -> NDArray[np.uint16]:
+    """Each crystal's gain word, from its photopeak in codes of the total, and its saturation.
 
     A crystal without a photopeak (NaN) takes the median of the others. If none has one, all gains are 0.
     """
@@ -37,14 +75,22 @@ def gains(photopeaks: ArrayLike, adc_bits: int) -> NDArray[np.uint16]:
             f"Crystal {outside[0]} has its photopeak at {peaks[outside[0]]:g}, but gains for {adc_bits} "
             f"ADC bits cover {lowest:.0f} to {highest}. Check the ADC bits and the detector's gain."
         )
-    return np.rint(scale / np.where(known, peaks, np.median(peaks[known]))).astype(np.uint16)
+    kept = 1 if saturation is None else 1 - np.ravel(saturation).astype(np.float64)
+    return np.rint(scale * kept / np.where(known, peaks, np.median(peaks[known]))).astype(np.uint16)
 
 
-def kev(total: ArrayLike, gain: ArrayLike, adc_bits: int) -> NDArray[np.int64]:
-    """`total * gain / 2^gain_shift`, with halves rounded up, stopping at `MAX_KEV`."""
-    shift = gain_shift(adc_bits)
-    product = np.asarray(total, dtype=np.int64) * np.asarray(gain, dtype=np.int64)
-    return np.minimum((product + (1 << (shift - 1))) >> shift, MAX_KEV)
+def scaled(total, gain, bend, shift):  # type: ignore[no-untyped-def]
+    """keV from 64-bit integers, for arrays, or for scalars inside a kernel. `shift` is `gain_shift`."""
+    fine = np.minimum((total * gain) >> (shift - FINE_BITS), (1 << (ENERGY_BITS + FINE_BITS)) - 1)
+    index = np.minimum((fine * bend) >> BEND_SHIFT, (1 << STRETCH_INDEX_BITS) - 1)
+    dropped = STRETCH_SHIFT + FINE_BITS
+    return np.minimum((fine * STRETCH[index] + (1 << (dropped - 1))) >> dropped, MAX_KEV)
+
+
+def kev(total: ArrayLike, gain: ArrayLike, adc_bits: int, bend: ArrayLike = 0) -> NDArray[np.int64]:
+    """With no bend, `total * gain / 2^gain_shift`, with halves rounded up. It stops at `MAX_KEV`."""
+    words = (np.asarray(word, dtype=np.int64) for word in (total, gain, bend))
+    return np.asarray(scaled(*words, gain_shift(adc_bits)), np.int64)
 
 
 def checked_window(window: tuple[float, float]) -> tuple[int, int]:
