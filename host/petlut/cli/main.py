@@ -66,6 +66,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _PIPE_CLOSED
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}." if error.filename else error, Exit.BAD_INPUT)
+    except MemoryError:
+        return _fail("the input needs more memory than this process may use.", Exit.BAD_INPUT)
+    except UnicodeEncodeError as error:
+        remedy = "Set PYTHONUTF8=1, or use a UTF-8 locale."
+        return _fail(f"this locale cannot spell {error.object!a}. {remedy}", Exit.BAD_INPUT)
     except KeyboardInterrupt:
         return _fail("interrupted.", _INTERRUPTED)
     finally:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
@@ -16,7 +17,10 @@ _REORDER_FLOATS = {"nsz", "arcp", "contract", "afn", "reassoc"}
 def kernel(function: Function) -> Function:
     """Compile `function` on first use. It releases the GIL, and divides by zero as NumPy does."""
     options: dict[str, Any] = {"error_model": "numpy", "fastmath": _REORDER_FLOATS}
-    return cast(Function, numba.njit(cache=True, nogil=True, **options)(function))
+    compiled = numba.njit(nogil=True, **options)(function)
+    with suppress(RuntimeError):  # neither the install nor the home is writable: compile in every run
+        compiled.enable_caching()
+    return cast(Function, compiled)
 
 
 class _Announcer(event.Listener):
