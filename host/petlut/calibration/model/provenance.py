@@ -5,6 +5,11 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 
+def as_tuples(value: Any) -> Any:
+    """A value from JSON, with its lists as the tuples that they were."""
+    return tuple(map(as_tuples, value)) if isinstance(value, list) else value
+
+
 @dataclass(frozen=True)
 class Provenance:
     # The fit.
@@ -13,6 +18,7 @@ class Provenance:
     iterations: int | None = None
     converged: bool | None = None
     photopeak_only: bool | None = None  # None for a table that was made from a flood
+    pedestals_found: bool = False  # in the events, since nobody stated them
 
     # What a run into a folder adds. All but the first two are digests.
     source: str | None = None  # the input's file name
@@ -25,6 +31,9 @@ class Provenance:
     # A person's part.
     pinned_by_file: tuple[int, ...] = ()  # the crystals whose pins came from `pins_file`
     decision: Literal["accepted", "doubted"] | None = None
+    # The fit before the first edit in review, from which every later one starts.
+    first_centres: tuple[tuple[float, float], ...] = ()
+    first_doubtful: tuple[int, ...] = ()
 
     def stored(self) -> dict[str, Any]:
         """The fields that are set, as JSON values."""
@@ -32,5 +41,4 @@ class Provenance:
 
     @classmethod
     def restored(cls, stored: Mapping[str, Any]) -> "Provenance":
-        known = {f.name: stored[f.name] for f in fields(cls) if f.name in stored}
-        return cls(**{**known, "pinned_by_file": tuple(known.get("pinned_by_file", ()))})
+        return cls(**{f.name: as_tuples(stored[f.name]) for f in fields(cls) if f.name in stored})
