@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from petlut.calibration.model.lattice import Grid, Lattice
 from petlut.support.errors import InputError
 
 
@@ -31,10 +32,12 @@ class Family:
     hot_bins: int = 0
     stripes: float = 0.0  # share of its counts that a line loses to a favoured neighbour
 
-    def with_grid(self, grid: tuple[int, int]) -> "Family":
+    def with_grid(self, grid: Grid) -> "Family":
         """The same look with other crystals: light and counts are scaled to keep the contrast."""
-        if min(grid) < 1 or not 2 <= max(grid) <= 64:
-            raise InputError(f"The grid must be from 1x2 to 64x64, not {grid[0]}x{grid[1]}.")
+        lattice = Lattice.of(grid)
+        if lattice.layered:
+            raise InputError(f"This family has one layer of crystals, so its grid cannot be {lattice}.")
+        grid = lattice.layers[0]
         share = grid[0] * grid[1] / (self.grid[0] * self.grid[1])
         return replace(
             self,

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from petlut.calibration.methods import DEFAULT_METHOD, METHODS
+from petlut.calibration.model.lattice import Grid, Lattice
 from petlut.calibration.model.provenance import Provenance
 from petlut.calibration.model.rules import draw_table
 from petlut.calibration.numbering import search
-from petlut.calibration.numbering.cleaning import checked_flood, checked_grid, prepare
+from petlut.calibration.numbering.cleaning import checked_flood, prepare
 from petlut.calibration.numbering.starts import Survey
 from petlut.calibration.quality.merit import measure
 from petlut.calibration.result import Calibration, Corrections, Status
@@ -34,7 +35,7 @@ def _by_the_paper(
 ) -> search.Candidate:
     from petlut.calibration.numbering import stonger_johnson
 
-    if corrections.pins or corrections.dead:
+    if corrections.steer_the_fit:
         raise InputError(
             "Only the default method takes pinned centres and dead crystals. Leave out --method."
         )
@@ -73,7 +74,7 @@ def _doubts(
 
 def calibrate(
     flood: ArrayLike,
-    grid: tuple[int, int],
+    grid: Grid,
     *,
     method: str = DEFAULT_METHOD,
     bits: int | None = None,
@@ -91,7 +92,7 @@ def calibrate(
         method: one of `petlut.calibration.methods.METHODS`.
         bits: make the table 2^bits bins a side; by default it has the flood's shape.
         like: an earlier calibration or a sister block's, to start from.
-        corrections: centres to hold fixed, and crystals known to be dead.
+        corrections: centres to hold fixed, and crystals known to be dead or alive. An acceptance lapses.
         readout: how the flood's events were digitised; recorded, so that a board can do the same.
         downsample: keep one count in this many.
         noise_floor: ignore bins with fewer counts than this.
@@ -100,7 +101,12 @@ def calibrate(
         CalibrationError: the flood is unusable or shows no crystals. A table that may be numbered wrongly
             is returned with the status "review".
     """
-    grid, corrections = checked_grid(grid), corrections or Corrections()
+    lattice = Lattice.of(grid)
+    if lattice.layered:
+        raise InputError(f"The grid {lattice} has two layers, and only one can be numbered.")
+    grid = lattice.layers[0]
+    # An acceptance belongs to the one fit that a person saw, and this is another.
+    corrections = replace(corrections or Corrections(), accepted=False)
     counts = checked_flood(flood)
     if method not in METHODS:
         raise InputError(f"No method is called {method!r}. Choose from {', '.join(METHODS)}.")
@@ -124,20 +130,20 @@ def calibrate(
         counts,
         survey,
         best,
-        guided=bool(corrections.pins or corrections.dead),
+        guided=corrections.steer_the_fit,
         known_grid=bool(like and not best.verdict.strays.size),
     )
 
     mixture = best.fit.mixture
-    table = draw_table(method, mixture, grid, counts, mixture.shape)
+    table = draw_table(method, mixture, lattice, counts, mixture.shape)
     crystals = measure(counts, table, survey, best)
     calibration = Calibration(
-        grid,
+        lattice,
         table,
         counts,
         mixture,
         method,
-        status=Status.REVIEW if doubts and not corrections.accepted else Status.OK,
+        status=Status.REVIEW if doubts else Status.OK,
         reason=" ".join(doubts + best.verdict.remarks),
         estimated_error=mixture.error(crystals.error),
         crystals=crystals,
@@ -149,6 +155,7 @@ def calibrate(
             iterations=best.fit.iterations,
             converged=best.fit.converged,
         ),
+        strays=survey.image.to_flood(best.verdict.strays),
     )
     if bits is None:
         return calibration

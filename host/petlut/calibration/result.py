@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from petlut.calibration.model.energy import Energy
+from petlut.calibration.model.imported import Imported
+from petlut.calibration.model.lattice import Lattice
 from petlut.calibration.model.mixture import Mixture
 from petlut.calibration.model.provenance import Provenance
 from petlut.contract.readout import COORD_BITS, Readout, checked_bits
@@ -38,14 +40,19 @@ class Corrections:
 
     pins: Mapping[int, tuple[float, float]] = field(default_factory=dict)  # crystal id: x, y in flood bins
     dead: frozenset[int] = frozenset()
-    accepted: bool = False
+    accepted: bool = False  # of the fit that holds these corrections; `calibrate` never passes it on
+    alive: frozenset[int] = frozenset()
+
+    @property
+    def steer_the_fit(self) -> bool:
+        return bool(self.pins or self.dead or self.alive)
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
     """One block's crystal table. Positions and widths are in bins of `flood`."""
 
-    grid: tuple[int, int]
+    lattice: Lattice
     table: NDArray[np.uint16]
     flood: NDArray[np.float32]
     mixture: Mixture
@@ -58,6 +65,17 @@ class Calibration:
     energy: Energy | None = None
     corrections: Corrections = field(default_factory=Corrections)
     provenance: Provenance = field(default_factory=Provenance)
+    # (peaks, 2): the x and y of the flood's peaks that belong to no crystal
+    strays: NDArray[np.float64] = field(default_factory=lambda: np.zeros((0, 2)))
+    imported: Imported | None = None  # for a table that was drawn elsewhere
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "lattice", Lattice.of(self.lattice))
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """The rows and columns of the first layer. `lattice` describes every layer."""
+        return self.lattice.layers[0]
 
     @property
     def centres(self) -> NDArray[np.float64]:
@@ -81,9 +99,11 @@ class Calibration:
         shape = (1 << checked_bits(bits), 1 << bits)
         if self.table.shape == shape:
             return self.table
+        if self.imported:  # a lab's own boundaries are resampled, and never redrawn
+            return self.cells_at(shape).astype(np.uint16)
         from petlut.calibration.model.rules import draw_table  # loads numba
 
-        return draw_table(self.method, self.mixture, self.grid, self.flood, shape)
+        return draw_table(self.method, self.mixture, self.lattice, self.flood, shape)
 
     def density(self, shape: tuple[int, int] | None = None) -> NDArray[np.float64]:
         """The share of events that the model expects in each bin, at the flood's or another resolution."""

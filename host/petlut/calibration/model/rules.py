@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from petlut.calibration.model.lattice import Lattice
 from petlut.calibration.model.mixture import Mixture, Shape
 from petlut.support.arrays import Floats
 from petlut.support.jit import kernel
@@ -59,11 +60,11 @@ def _nearest(mixture: Mixture, shape: Shape) -> NDArray[np.uint16]:
 
 
 def draw_table(
-    method: str, mixture: Mixture, grid: tuple[int, int], flood: NDArray[np.float32], shape: Shape
+    method: str, mixture: Mixture, lattice: Lattice, flood: NDArray[np.float32], shape: Shape
 ) -> NDArray[np.uint16]:
     """The table of `shape` by the rule of `method`."""
     if method == "valley":
-        return _valleys(flood, mixture.means.reshape(*grid, 2), shape)
+        return _valleys(flood, lattice.split(mixture.means)[0], shape)
     if method == "nearest":
         return _nearest(mixture, shape)
     if method == "gmm-ml":

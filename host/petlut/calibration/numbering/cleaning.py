@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
+from petlut.calibration.model.lattice import Grid, Lattice
 from petlut.calibration.model.mixture import Shape
 from petlut.support.arrays import Floats
-from petlut.support.errors import CalibrationError, InputError
+from petlut.support.errors import CalibrationError
 from petlut.support.jit import kernel
 
-MAX_GRID_SIDE = 64
 FLOOD_SIDES = range(16, 4097)
 
 _WORKING_PITCH = 10  # bins from crystal to crystal that the fit needs; finer floods are binned down to it
@@ -38,13 +38,7 @@ class Image:
 
 
 def checked_grid(grid: tuple[int, int]) -> tuple[int, int]:
-    sides = np.asarray(grid)
-    if sides.shape != (2,) or sides.dtype.kind not in "iu":
-        raise InputError(f"The grid is two whole numbers, rows and columns, not {grid!r}.")
-    rows, cols = sides.tolist()
-    if not (1 <= rows <= MAX_GRID_SIDE and 1 <= cols <= MAX_GRID_SIDE and rows * cols >= 2):
-        raise InputError(f"The grid must be from 1x2 to {MAX_GRID_SIDE}x{MAX_GRID_SIDE}, not {rows}x{cols}.")
-    return rows, cols
+    return Lattice.of(grid).layers[0]
 
 
 def checked_flood(flood: ArrayLike) -> NDArray[np.float32]:
@@ -153,9 +147,9 @@ def binned(flood: Floats, by: tuple[int, int]) -> Floats:
     return np.add.reduceat(rows, np.arange(0, flood.shape[1], by[0]), axis=1)
 
 
-def prepare(flood: NDArray[np.float32], grid: tuple[int, int]) -> Image:
+def prepare(flood: NDArray[np.float32], grid: Grid) -> Image:
     counts = flood.astype(np.float64)
-    lines, sides = np.array(grid[::-1]), np.array(flood.shape[::-1])
+    lines, sides = np.array(Lattice.of(grid).span[::-1]), np.array(flood.shape[::-1])
     size = _count_size(counts)
     counts = _without_hot_bins(counts, lines.prod(), 0.8 * (sides / lines).min(), size)
     if not counts.any():

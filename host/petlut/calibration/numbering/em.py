@@ -165,6 +165,7 @@ def fit(
     dead: NDArray[np.bool_] | None = None,
     revived: NDArray[np.bool_] | None = None,
     iterations: int | None = None,
+    alive: NDArray[np.bool_] | None = None,
 ) -> Fit:
     """Fit from the (rows, cols, 2) centres `start` until they settle, or for exactly `iterations`.
 
@@ -174,6 +175,7 @@ def fit(
     pins = np.full(start.shape, np.nan) if pins is None else pins
     # 0 for a crystal that is taken to be dead, 1 for one alive, NaN where the flood decides.
     known = np.full(start.shape[:2], np.nan) if dead is None else np.where(dead, 0, np.nan)
+    known = known if alive is None else np.where(alive, 1, known)
     hoped = known if revived is None else np.where(revived, 1, known)
     state, bins = _start(image, np.where(np.isnan(pins), start, pins), hoped), image.counts.size
     stages, previous, converged = [(hoped, _STIFF), (known, _FREE)], state.centres, False

@@ -11,7 +11,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from petlut.calibration.numbering.cleaning import MAX_GRID_SIDE
+from petlut.calibration.model.lattice import MAX_SIDE
 from petlut.support.arrays import Floats
 from petlut.support.jit import kernel
 
@@ -149,7 +149,7 @@ def seeds(points: Floats, pitch: Floats, near: Floats) -> Nodes:
 
 def grow(points: Floats, seed: Nodes) -> Nodes:
     """The lattice that grows from the cell `seed`, trimmed to the rows and columns that it reached."""
-    reach = min(len(points) // 2, 3 * math.isqrt(len(points)) + 8, MAX_GRID_SIDE) + _MARGIN
+    reach = min(len(points) // 2, 3 * math.isqrt(len(points)) + 8, MAX_SIDE) + _MARGIN
     nodes = np.full((2 * reach + 2, 2 * reach + 2), -1)
     nodes[reach : reach + 2, reach : reach + 2] = seed
     cost = np.full(nodes.shape, np.inf)

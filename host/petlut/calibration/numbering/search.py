@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from petlut.calibration.model.lattice import MAX_SIDE
 from petlut.calibration.numbering import em, lattice
-from petlut.calibration.numbering.cleaning import MAX_GRID_SIDE, Image, prepare, quantiles
+from petlut.calibration.numbering.cleaning import Image, prepare, quantiles
 from petlut.calibration.numbering.peaks import CLEAR
 from petlut.calibration.numbering.starts import Survey
 from petlut.calibration.quality.evidence import Sheet
@@ -65,9 +66,11 @@ class Candidate:
 def marks(corrections: Corrections, grid: tuple[int, int], image: Image) -> tuple[Floats, NDArray[np.bool_]]:
     """A person's pins as (rows, cols, 2) in the image's bins, NaN elsewhere, and their dead crystals."""
     count = grid[0] * grid[1]
-    for crystal in chain(corrections.pins, corrections.dead):
+    for crystal in chain(corrections.pins, corrections.dead, corrections.alive):
         if crystal not in range(count):
             raise InputError(f"There is no crystal {crystal}: this grid has 0 to {count - 1}.")
+    if both := corrections.dead & corrections.alive:
+        raise InputError(f"Crystal {min(both)} is marked both dead and alive. Keep one mark.")
     if len(corrections.dead) >= count:
         raise InputError("Every crystal is marked dead. Leave at least one alive.")
     pins = np.full((count, 2), np.nan)
@@ -88,6 +91,8 @@ def carried_over(like: Calibration, image: Image) -> Iterator[Floats]:
     """The centres of `like` where they were, and then moved as the flood's quantiles have moved."""
     centres = like.centres.reshape(*like.grid, 2)
     yield image.from_flood(centres * np.divide(image.flood_shape, like.flood.shape)[::-1])
+    if not like.flood.any():  # an imported table may have none
+        return
     old, shares = prepare(like.flood, like.grid), np.linspace(0.01, 0.99, 9)
     moved = old.from_flood(centres)
     for axis in (0, 1):
@@ -112,10 +117,13 @@ def best_fit(
     image, grid = survey.image, survey.grid
     pins, dead = marks(corrections, grid, image)
     pinned = ~np.isnan(pins[..., 0])
-    vouched, candidates = pinned | dead, []
+    alive = np.isin(np.arange(dead.size), list(corrections.alive)).reshape(grid)
+    vouched, candidates = pinned | dead | alive, []
 
     def tried(start: Floats, revived: Mask | None = None) -> Candidate:
-        candidates.append(Candidate.of(em.fit(image, start, pins, dead, revived), survey, vouched))
+        candidates.append(
+            Candidate.of(em.fit(image, start, pins, dead, revived, alive=alive), survey, vouched)
+        )
         return candidates[-1]
 
     # A numbering that is given stands, doubts and all, unless the flood contradicts it somewhere new.
@@ -170,7 +178,7 @@ def fitting_grid(flood: NDArray[np.float32], survey: Survey) -> tuple[tuple[int,
         grid = (1, len(clear)) if np.ptp(clear[:, 0]) > np.ptp(clear[:, 1]) else (len(clear), 1)
     else:
         return None
-    if grid == survey.grid or max(grid) > MAX_GRID_SIDE:
+    if grid == survey.grid or max(grid) > MAX_SIDE:
         return None
     best = best_fit(Survey(prepare(flood, grid), grid), None, Corrections(), most_starts=2)
     lattice_shows = min(grid) >= 3 and not best.verdict.flat
