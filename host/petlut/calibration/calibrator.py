@@ -94,6 +94,7 @@ def calibrate(
         like: an earlier calibration or a sister block's, to start from.
         corrections: centres to hold fixed, and crystals known to be dead or alive. An acceptance lapses.
         readout: how the flood's events were digitised; recorded, so that a board can do the same.
+            By default it is that of `like`.
         downsample: keep one count in this many.
         noise_floor: ignore bins with fewer counts than this.
 
@@ -147,7 +148,7 @@ def calibrate(
         reason=" ".join(doubts + best.verdict.remarks),
         estimated_error=mixture.error(crystals.error),
         crystals=crystals,
-        readout=readout or Readout(),
+        readout=readout or (like.readout if like else Readout()),
         corrections=corrections,
         provenance=Provenance(
             software=_software(),

@@ -7,7 +7,7 @@ from enum import StrEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from petlut.calibration.model.energy import Energy
+from petlut.calibration.model.energy import Energy, Spectra
 from petlut.calibration.model.imported import Imported
 from petlut.calibration.model.lattice import Lattice
 from petlut.calibration.model.mixture import Mixture
@@ -68,6 +68,7 @@ class Calibration:
     # (peaks, 2): the x and y of the flood's peaks that belong to no crystal
     strays: NDArray[np.float64] = field(default_factory=lambda: np.zeros((0, 2)))
     imported: Imported | None = None  # for a table that was drawn elsewhere
+    spectra: Spectra | None = None  # for a table that was made from events
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "lattice", Lattice.of(self.lattice))

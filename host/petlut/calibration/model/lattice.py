@@ -123,7 +123,7 @@ class Lattice:
         A second layer with as many lines as the first lies half a pitch towards higher x or y.
         """
         offset = np.where(np.array(self.layers[-1]) > self.layers[0], -0.5, 0.5)
-        return (self.sites[:, 1:] + self.layer[:, None] * offset)[:, ::-1].copy()
+        return (self.sites[:, 1:] + self.layer[:, None] * offset)[:, ::-1].astype(float)
 
     @cached_property
     def lines(self) -> list[Line]:
