@@ -40,7 +40,7 @@ def test_each_corner_alone_lands_in_its_own_corner():
         ([[0.5, 0, 0, 0]], "whole numbers"),
         ([[np.nan, 0, 0, 0]], "whole numbers"),
         ([[np.inf, 0, 0, 0]], "beyond the range"),
-        ([[1, 2, 3]], "rows of four"),
+        ([[1, 2, 3]], "rows of 4"),
     ],
 )
 def test_charges_are_never_wrapped_or_rounded(events, cause):

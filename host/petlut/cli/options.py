@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from petlut.formats.options import DEFAULTS, RAW_TYPES, Channel, InputOptions
@@ -28,9 +28,9 @@ def _items(text: str) -> tuple[str, ...]:
 
 def _pedestals(text: str) -> tuple[int, ...]:
     items = _items(text)
-    if len(items) not in (1, 4) or not all(item.isdecimal() for item in items):
-        raise argparse.ArgumentTypeError(f"give one whole number or four, as in 40,38,41,40, not {text!r}")
-    return tuple(map(int, items)) * (4 // len(items))
+    if not all(item.isdecimal() for item in items):
+        raise argparse.ArgumentTypeError(f"give one number, or one an input, as in 40,38,41,40, not {text!r}")
+    return tuple(map(int, items))
 
 
 def _channels(text: str) -> tuple[Channel, ...]:
@@ -111,7 +111,7 @@ def readout(args: argparse.Namespace, base: "Readout | None" = None) -> "Readout
     """`base`, such as a table's own readout, with whatever the options change."""
     from petlut.contract.readout import Readout
 
-    return replace(base or Readout(), **readout_changes(args))
+    return (base or Readout()).changed(**readout_changes(args))
 
 
 def input_options(args: argparse.Namespace) -> InputOptions:

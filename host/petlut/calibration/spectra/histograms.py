@@ -6,13 +6,21 @@ import numpy as np
 from numba.extending import register_jitable
 from numpy.typing import ArrayLike, NDArray
 
-from petlut.contract.readout import DEFAULT_COORD_BITS, Readout, checked_bits, coordinate
+from petlut.contract.readout import (
+    DEFAULT_COORD_BITS,
+    Positions,
+    Readout,
+    Wiring,
+    checked_bits,
+    coordinate,
+    locate,
+)
 from petlut.contract.rom import coord_bits
 from petlut.formats.events import CHUNK_EVENTS
 from petlut.support.jit import kernel
 from petlut.support.progress import progress
 
-# An (N, 4) array, or anything that yields such arrays each time it is iterated, as a Recording does.
+# An (N, channels) array, or anything that yields such arrays each time it is iterated, as a Recording does.
 Events = NDArray[np.generic] | Iterable[ArrayLike]
 
 LOG_STEP = 0.01  # a spectrum's bins are 1% wide, so a peak has one shape at any gain
@@ -21,40 +29,40 @@ _DITHER = 4
 _DEFAULT_READOUT = Readout()
 
 register_jitable(coordinate)
+register_jitable(locate)
 
 
 def checked_chunks(events: Events, readout: Readout, what: str) -> Iterator[NDArray[np.uint16]]:
     """The events as ADC codes, a chunk at a time, with progress."""
     whole = isinstance(events, np.ndarray)
-    total = events.size // 4 if isinstance(events, np.ndarray) else getattr(events, "count", None)
+    total = (
+        events.size // readout.channels if isinstance(events, np.ndarray) else getattr(events, "count", None)
+    )
     with progress(what, total=total if isinstance(total, int) else None, unit="event") as bar:
         for part in map(np.asarray, [events] if whole else events):
             starts = range(0, len(part), CHUNK_EVENTS) if part.ndim == 2 else None
             for chunk in [part] if starts is None else (part[k : k + CHUNK_EVENTS] for k in starts):
-                yield readout.checked(chunk)
+                yield readout.codes(chunk)
                 bar.update(len(chunk))
 
 
-def _wiring(readout: Readout) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The column and the pedestal of each of A, B, C and D."""
-    return readout.inputs, tuple(readout.pedestals[k] for k in readout.inputs)
+@kernel
+def _locate_all(codes: NDArray[np.uint16], wiring: Wiring, bits: int, found: NDArray[np.int64]) -> None:
+    for event in range(len(codes)):
+        found[0, event], found[1, event], found[2, event] = locate(codes[event], wiring, bits)
 
 
-@register_jitable
-def _locate(charges, event, wiring, bits):  # type: ignore[no-untyped-def]
-    inputs, pedestals = wiring
-    a = max(charges[event, np.uint64(inputs[0])] - pedestals[0], 0)
-    b = max(charges[event, np.uint64(inputs[1])] - pedestals[1], 0)
-    c = max(charges[event, np.uint64(inputs[2])] - pedestals[2], 0)
-    d = max(charges[event, np.uint64(inputs[3])] - pedestals[3], 0)
-    total = a + b + c + d
-    return np.uint64(coordinate(a + c, total, bits)), np.uint64(coordinate(a + b, total, bits)), total
+def located(codes: NDArray[np.uint16], readout: Readout, bits: int = DEFAULT_COORD_BITS) -> Positions:
+    """`readout.positions`, compiled, for codes that have been checked."""
+    found = np.empty((3, len(codes)), np.int64)
+    _locate_all(codes, readout.wiring, bits, found)
+    return Positions(*found)
 
 
 @kernel
-def _add_flood(flood: NDArray[np.int64], charges: NDArray[np.uint16], wiring: tuple, bits: int) -> None:
+def _add_flood(flood: NDArray[np.int64], charges: NDArray[np.uint16], wiring: Wiring, bits: int) -> None:
     for event in range(len(charges)):
-        y, x, total = _locate(charges, event, wiring, bits)
+        x, y, total = locate(charges[event], wiring, bits)
         flood[y, x] += total > 0
 
 
@@ -65,16 +73,20 @@ def flood_from_events(
     side = 1 << checked_bits(bits)
     flood = np.zeros((side, side), np.int64)
     for chunk in checked_chunks(events, readout, "Flood"):
-        _add_flood(flood, chunk, _wiring(readout), bits)
+        _add_flood(flood, chunk, readout.wiring, bits)
     return flood
 
 
 @kernel
 def _add_windowed(
-    flood: NDArray[np.int64], charges: NDArray[np.uint16], wiring: tuple, bits: int, limits: NDArray[np.int32]
+    flood: NDArray[np.int64],
+    charges: NDArray[np.uint16],
+    wiring: Wiring,
+    bits: int,
+    limits: NDArray[np.int32],
 ) -> None:
     for event in range(len(charges)):
-        y, x, total = _locate(charges, event, wiring, bits)
+        x, y, total = locate(charges[event], wiring, bits)
         flood[y, x] += (limits[y, x, 0] <= total) & (total <= limits[y, x, 1])
 
 
@@ -82,7 +94,7 @@ def windowed_flood(events: Events, readout: Readout, limits: NDArray[np.int32]) 
     """The flood of the events whose sum is from `limits[y, x, 0]` to `limits[y, x, 1]`."""
     flood = np.zeros(limits.shape[:2], np.int64)
     for chunk in checked_chunks(events, readout, "Photopeak flood"):
-        _add_windowed(flood, chunk, _wiring(readout), coord_bits(flood), limits)
+        _add_windowed(flood, chunk, readout.wiring, coord_bits(flood), limits)
     return flood
 
 
@@ -90,13 +102,13 @@ def windowed_flood(events: Events, readout: Readout, limits: NDArray[np.int32]) 
 def _add_spectra(
     spectra: NDArray[np.int64],
     charges: NDArray[np.uint16],
-    wiring: tuple,
+    wiring: Wiring,
     bits: int,
     table: NDArray[np.uint16],
     bins: NDArray[np.uint16],
 ) -> None:
     for event in range(len(charges)):
-        y, x, total = _locate(charges, event, wiring, bits)
+        x, y, total = locate(charges[event], wiring, bits)
         spectra[table[y, x], bins[total, event % _DITHER]] += total > 0
 
 
@@ -105,9 +117,9 @@ def crystal_spectra(
 ) -> NDArray[np.int64]:
     """[crystal, k]: the events whose sum's logarithm is nearest to k * LOG_STEP."""
     # Each whole sum is spread over its unit's width, or the finest bins would alternate full and empty.
-    sums = np.arange(4 * readout.full_scale + 1)[:, None] + (np.arange(_DITHER) + 0.5) / _DITHER - 0.5
+    sums = np.arange(readout.largest_total + 1)[:, None] + (np.arange(_DITHER) + 0.5) / _DITHER - 0.5
     bins = np.rint(np.log(np.maximum(sums, 1)) / LOG_STEP).astype(np.uint16)
     spectra = np.zeros((max(crystals, int(table.max()) + 1), int(bins.max()) + 1), np.int64)
     for chunk in checked_chunks(events, readout, "Spectra"):
-        _add_spectra(spectra, chunk, _wiring(readout), coord_bits(table), table, bins)
+        _add_spectra(spectra, chunk, readout.wiring, coord_bits(table), table, bins)
     return spectra
