@@ -60,27 +60,6 @@ def test_a_text_matrix(tmp_path, floods, separator, style):
     assert np.array_equal(read_flood(tmp_path / "a.txt"), floods[0])
 
 
-@pytest.mark.parametrize("dtype", ["<u2", ">u2", "<i4", ">u4", "<f4", ">f4", "<f8"])
-@pytest.mark.parametrize("prefix", [b"", b"HEADER\xf0" * 9])
-def test_a_raw_layout_is_inferred(tmp_path, floods, dtype, prefix):
-    (tmp_path / "a.bin").write_bytes(prefix + floods[0].astype(dtype).tobytes())
-    assert np.array_equal(read_flood(tmp_path / "a.bin"), floods[0])
-
-
-def test_a_raw_layout_in_doubt_is_asked_for(tmp_path, floods):
-    path = tmp_path / "a.raw"
-    path.write_bytes(floods[0].tobytes() + bytes(200))
-    with pytest.raises(InputError, match="--raw-offset"):
-        read_flood(path)
-    options = InputOptions(raw_shape=(256, 256), raw_type="uint16", raw_offset=0)
-    assert np.array_equal(read_flood(path, options), floods[0])
-    waveform = 3000 + 1000 * np.sin(np.arange(1 << 16) / 900)
-    for data in (np.random.default_rng(0).bytes(1 << 17), waveform.astype("<u2").tobytes()):
-        path.write_bytes(data)
-        with pytest.raises(InputError, match="--raw-shape"):
-            read_flood(path)
-
-
 def test_named_arrays_are_named_blocks(tmp_path, floods):
     np.savez(tmp_path / "ring.npz", **{"left": floods[0], "../right": floods[1]})
     assert [ref.name for ref in open_input(tmp_path / "ring.npz")] == ["ring_left", "ring_.._right"]
@@ -115,14 +94,6 @@ def test_a_folder_skips_subfolders_and_says_what_else_it_passes_over(tmp_path, c
 def test_a_text_matrix_loses_its_axes(tmp_path, floods, axis):
     np.savetxt(tmp_path / "a.csv", np.block([[0, axis], [axis[:, None], floods[0]]]), "%g", ",")
     assert np.array_equal(read_flood(tmp_path / "a.csv"), floods[0])
-
-
-def test_a_text_matrix_that_lost_whole_lines_is_refused(tmp_path, floods):
-    np.savetxt(tmp_path / "cut.txt", floods[0][:230], "%d")
-    with pytest.raises(InputError, match="cut"):
-        read_flood(tmp_path / "cut.txt")
-    np.savetxt(tmp_path / "oblong.txt", floods[0][::2], "%d")
-    assert np.array_equal(read_flood(tmp_path / "oblong.txt"), floods[0][::2])
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,8 @@ def test_a_table_reads_alike_however_it_was_saved(tmp_path, text):
         ("t,y\n1,2\n", "no column 'x'"),
         ("x,x\n1,2\n", "2 columns named"),
         ("1,2\n", "no header"),
+        ("1,2\nt,x\n3,4\n", "line 1: a row of data stands above the header"),
+        ("t;x\n1;1,234,567\n", "two ways"),
         ("t,x\n", "no rows"),
         ("t\0,\0x\0", "not UTF-8"),
     ],

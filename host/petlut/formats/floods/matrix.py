@@ -3,14 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from petlut.formats.text.delimited import (
-    body_rows,
-    decimal_mark,
-    find_layout,
-    parse_number,
-    refuse_thousands,
-    usual_width,
-)
+from petlut.formats.text.delimited import body_rows, find_layout, refuse_thousands, usual_width
+from petlut.formats.text.numbers import decimal_mark, parse_number
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
 
@@ -21,17 +15,28 @@ def _is_axis(values: NDArray[np.float64]) -> bool:
     return len(steps) >= 15 and bool(np.all(np.abs(steps - steps.mean()) < 0.5 * abs(steps.mean())))
 
 
-def _refuse_cut(path: PathLike, rows: int, width: int) -> None:
-    """Text states no size, and a flood that lost its last lines would give a table stretched along y."""
-    if rows < width and width.bit_count() == 1 and rows % 32:
+def check_whole(
+    path: PathLike, found: tuple[int, ...], shape: tuple[int, int] | None, by_columns: bool = False
+) -> None:
+    """Text states no size, and a flood that lost its last lines would give a stretched table.
+
+    A file that may be written `by_columns` could have lost either rows or columns.
+    """
+    rows, width = found
+    if shape and found != shape:
+        raise InputError(f"{path} has {rows} rows of {width} bins, not {shape[0]} of {shape[1]}.")
+    if not shape and (rows < width or (by_columns and rows > width)):
         raise InputError(
-            f"{path} has {rows} rows of {width} bins, and seems to be cut. Copy it again or, if that is "
-            "its shape, save it as .npy."
+            f"{path} has {rows} rows of {width} bins, and may be cut. Copy it again or, if that is "
+            f"its shape, say so with --raw-shape {rows}x{width}."
         )
 
 
-def read_matrix(path: PathLike) -> NDArray[np.float64]:
-    """Read rows of numbers, less any title, and any axes that label the columns and rows."""
+def read_matrix(path: PathLike, shape: tuple[int, int] | None = None) -> NDArray[np.float64]:
+    """Read rows of numbers, less any title, and any axes that label the columns and rows.
+
+    A matrix with fewer rows than columns is refused, unless that is its stated `shape`.
+    """
     layout = find_layout(path)
     rows = body_rows(path, layout)
     mark = decimal_mark(cell for row in layout.body for cell in row.cells)
@@ -55,5 +60,5 @@ def read_matrix(path: PathLike) -> NDArray[np.float64]:
         values = values[:, 1:]
     for index in np.flatnonzero(np.isnan(values).any(axis=1)).tolist():
         raise InputError(f"{path}, line {rows[index].line}: a value is missing.")
-    _refuse_cut(path, *values.shape)
+    check_whole(path, values.shape, shape)
     return values

@@ -15,6 +15,7 @@ from typing import NamedTuple, TextIO
 import numpy as np
 from numpy.typing import NDArray
 
+from petlut.formats.text.numbers import GROUPED, MISSING, TWO_WAYS, decimal_mark, is_number, parse_number
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike, write_atomically
 
@@ -25,12 +26,8 @@ BLANKS = " "  # as a separator: any run of spaces
 _SEPARATORS = ("\t", ";", "|", ",", BLANKS)
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 1 << 20
-_MISSING = {"", "n/a", "na", "nan", "#n/a", "null"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_NUMBER = re.compile(r"[-+]?(\d+([.,]\d+)*\.?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
-_TWO_WAYS = "can be read in two ways. Use one decimal mark, and no thousands separators"
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NV|#+|[A-Z/0]+[!?])")
-_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+") for mark in ".,"}
 
 
 class Row(NamedTuple):
@@ -49,10 +46,6 @@ class TextLayout(NamedTuple):
 def key(name: str) -> str:
     """The form in which column names are compared: "Frame Start" is "frame_start"."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
-
-
-def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell) is not None
 
 
 def open_text(path: PathLike) -> TextIO:
@@ -102,8 +95,7 @@ def _separator(lines: Sequence[str], keys: set[str]) -> str:
     for separator in _SEPARATORS:
         if 2 * sum(splits(line, separator) for line in later) > len(later):
             return separator
-    # Rows of one cell: only a header could have more.
-    return next((s for s in _SEPARATORS[:-1] if any(s in line for line in lines)), "\t")
+    return "\t"  # rows of one cell
 
 
 def _uncommented(row: Row) -> Row:
@@ -114,13 +106,13 @@ def _uncommented(row: Row) -> Row:
 
 def _holds_data(row: Row, width: int) -> bool:
     """Whether the row is all numbers, or as wide as the table and mostly numbers."""
-    filled = [cell for cell in row.cells if cell.casefold() not in _MISSING]
+    filled = [cell for cell in row.cells if cell.casefold() not in MISSING]
     numbers = sum(map(is_number, filled))
     return not is_comment(row) and (0 < numbers == len(filled) or 2 * numbers > max(len(filled), width))
 
 
 def _words(row: Row) -> int:
-    return sum(cell.casefold() not in _MISSING and not is_number(cell) for cell in row.cells)
+    return sum(cell.casefold() not in MISSING and not is_number(cell) for cell in row.cells)
 
 
 def find_layout(path: PathLike, wanted: Iterable[str] = ()) -> TextLayout:
@@ -150,55 +142,27 @@ def find_layout(path: PathLike, wanted: Iterable[str] = ()) -> TextLayout:
     header = max(map(_uncommented, rows), key=lambda row: (named(row), min(len(row.cells), width)))
     if not named(header):
         # With no numbers to show where the data begins, the first full row heads it.
-        candidates = above if len(above) == len(rows) else above[::-1]
-        widest = max(candidates, key=_words, default=None)
-        if widest is None:
-            return TextLayout(separator, None, [row for row in rows if not is_comment(row)])
-        if len(widest.cells) < width - 1:
+        wordiest = max(above if len(above) == len(rows) else above[::-1], key=_words, default=None)
+        if wordiest is None or len(wordiest.cells) < width - 1:
             return TextLayout(separator, None, [row for row in rows[len(above) :] if not is_comment(row)])
-        header = widest
+        header = wordiest
+    for row in rows:
+        if row.line < header.line and len(row.cells) == width > 1 and all(map(is_number, row.cells)):
+            raise InputError(
+                f"{path}, line {row.line}: a row of data stands above the header, which is in line "
+                f"{header.line}. Move the header up, or remove the row."
+            )
     return TextLayout(
         separator, header, [row for row in rows if row.line > header.line and not is_comment(row)]
     )
 
 
-def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The decimal mark that the cells prove. "1,234" and "1.234" prove none, and nor does a mixture."""
-    marks = set()
-    for cell in cells:
-        mark = "," if cell.rfind(",") > cell.rfind(".") else "."
-        if mark in cell and cell.count(mark) == 1 and is_number(cell) and not _GROUPED[mark].fullmatch(cell):
-            marks.add(mark)
-    return marks.pop() if len(marks) == 1 else None
-
-
 def refuse_thousands(path: PathLike, rows: Sequence[Row], cells: Collection[str]) -> None:
     """Refuse "1.234" among whole numbers, where nothing shows that the point is a decimal mark."""
     if decimal_mark(cells) is None and any(map(str.isdecimal, cells)):
-        for cell in filter(_GROUPED["."].fullmatch, cells):
+        for cell in filter(GROUPED["."].fullmatch, cells):
             line = next(row.line for row in rows if cell in row.cells)
-            raise InputError(f"{path}, line {line}: {cell!r} {_TWO_WAYS}.")
-
-
-def parse_number(cell: str, mark: str | None) -> float:
-    """NaN for a missing value. A ValueError ends the sentence that begins with the cell."""
-    if cell.casefold() in _MISSING:
-        return math.nan
-    text = re.sub(r"(?<=\d)[\xa0\u202f](?=\d{3})", "", cell.replace("\N{MINUS SIGN}", "-"))
-    if not is_number(text):
-        raise ValueError("is not a number")
-    if mark is None and text.count(",") + text.count(".") > 1 and not ("," in text and "." in text):
-        mark = "." if "," in text else ","  # only a thousands separator can repeat
-    decimal, thousands = (",", ".") if mark == "," else (".", ",")
-    whole = text.partition(decimal)[0]
-    if thousands in whole and mark and _GROUPED[thousands].fullmatch(whole):
-        text = text.replace(thousands, "", whole.count(thousands))
-    if thousands in text or text.count(decimal) > 1:
-        raise ValueError(_TWO_WAYS)
-    value = float(text.replace(",", "."))
-    if math.isinf(value):
-        raise ValueError("is too large")
-    return value
+            raise InputError(f"{path}, line {line}: {cell!r} {TWO_WAYS}.")
 
 
 @dataclass(frozen=True)
@@ -248,19 +212,19 @@ class Table:
 
     @cached_property
     def _mark(self) -> str | None:
-        return decimal_mark(cell for row in self.rows for cell in row.cells)
+        return decimal_mark({cell for row in self.rows for cell in row.cells})
 
     def numbers(self, name: str, *, missing: bool = False) -> NDArray[np.float64]:
         """A column of finite numbers. With `missing`, an empty or `n/a` cell is NaN rather than an error."""
-        values = np.empty(len(self))
-        for row, cell in enumerate(self._cells(name)):
+        cells, known = self._cells(name), {}
+        for cell in dict.fromkeys(cells):
             try:
-                values[row] = parse_number(cell, self._mark)
+                known[cell] = parse_number(cell, self._mark)
             except ValueError as error:
-                raise self.error(row, f"{cell[:40]!r} in column {name!r} {error}.") from None
-            if math.isnan(values[row]) and not missing:
-                raise self.error(row, f"column {name!r} has no value.")
-        return values
+                raise self.error(cells.index(cell), f"{cell[:40]!r} in column {name!r} {error}.") from None
+            if math.isnan(known[cell]) and not missing:
+                raise self.error(cells.index(cell), f"column {name!r} has no value.")
+        return np.array([known[cell] for cell in cells], np.float64)
 
     def integers(self, name: str) -> NDArray[np.int64]:
         values = self.numbers(name)
