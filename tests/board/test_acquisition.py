@@ -1,3 +1,4 @@
+import resource
 import signal
 from dataclasses import replace
 from itertools import islice
@@ -11,6 +12,7 @@ from petlut.board.device import Board, BoardError
 from petlut.board.flashing import flash
 from petlut.calibration.model.board_image import image_for
 from petlut.calibration.spectra.histograms import flood_from_events
+from petlut.formats.floods.acquired import recorded_readout
 
 
 @pytest.fixture
@@ -114,26 +116,86 @@ def test_a_link_lost_after_the_last_event_keeps_them_all(playing, events, monkey
     assert np.array_equal(cut.value.charges, events[:500])
 
 
-@pytest.mark.parametrize("end", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_the_recording(cli, playing, events, tmp_path, monkeypatch, end):
-    recorded = Board.recorded
+@pytest.fixture
+def interruptible():
+    """A shell starts a job in the background with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.parametrize(
+    ("end", "earlier"), [(signal.SIGINT, False), (signal.SIGINT, True), (signal.SIGTERM, False)]
+)
+def test_a_signal_saves_the_recording(
+    cli, playing, events, tmp_path, monkeypatch, interruptible, end, earlier
+):
+    recorded, output = Board.recorded, tmp_path / "e.npy"
 
     def ended(board, block):
         yield from islice(recorded(board, block), 5)
         signal.raise_signal(end)
 
     monkeypatch.setattr(Board, "recorded", ended)
-    assert cli("acquire", "--raw", "--port", playing(events), "-o", tmp_path / "e.npy").status == 0
-    saved = np.load(tmp_path / "e.npy")
+    if earlier:
+        output.write_text("kept")
+    assert cli("acquire", "--raw", "--port", playing(events), "-o", output).status == earlier
+    saved = np.load(tmp_path / "e-cut1.npy" if earlier else output)
     assert 0 < len(saved) < len(events)
+    assert np.array_equal(saved, events[: len(saved)])
+    assert not earlier or output.read_text() == "kept"
+
+
+@pytest.mark.parametrize("kind", [[], ["--raw"]])
+def test_only_a_whole_acquisition_replaces_a_file(cli, playing, events, tmp_path, kind):
+    (output := tmp_path / "e.npy").write_text("kept")
+    acquire = ("acquire", *kind, "--port", playing(events[:300]), "-o", output, "--events")
+    assert (cli(*acquire, 301).status, output.read_text()) == (1, "kept")
+    assert cli(*acquire, 300).status == 0
+    assert np.array_equal(np.load(output), np.load(tmp_path / "e-cut1.npy"))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["e-cut1.npy", "e.npy", "source.npy"]
+
+
+@pytest.mark.parametrize("name", ["e.npy", "e.csv"])
+def test_a_full_disk_keeps_the_events_so_far(cli, playing, events, tmp_path, name):
+    arguments = ("acquire", "--raw", "--port", playing(events), "-o", tmp_path / name)
+    cli("readback", "--port", "sim://")  # compiles the board, if need be
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (30_001, limits[1]))
+    try:
+        outcome = cli(*arguments)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    saved = petlut.read_events(tmp_path / name)
+    assert (outcome.status, "had arrived are in" in outcome.err, len(saved) > 500) == (1, True, True)
     assert np.array_equal(saved, events[: len(saved)])
 
 
-def test_raw_events_come_with_the_options_of_the_blocks_readout(cli, table, saved, tmp_path):
-    port = ("--port", f"sim://{tmp_path}")
-    cli("flash", saved(replace(table, readout=petlut.Readout(12, (5, 6, 7, 8), "BADC"))), *port)
-    outcome = cli("acquire", "--raw", "--events", 100, "-o", tmp_path / "e.npy", *port)
-    assert "--adc-bits 12 --pedestals 5,6,7,8 --corners BADC" in outcome.out
+def test_raw_events_record_the_blocks_readout(cli, table, saved, tmp_path):
+    port, readout = ("--port", f"sim://{tmp_path}"), petlut.Readout(12, (5, 6, 7, 8), "BADC")
+    cli("flash", saved(replace(table, readout=readout)), *port)
+    for name in ("e.npy", "e.csv"):
+        cli("acquire", "--raw", "--events", 100, "-o", tmp_path / name, *port)
+        assert recorded_readout(tmp_path / name) == readout
+        assert petlut.read_events(tmp_path / name).shape == (100, 4)
+
+
+def test_a_flood_is_fetched_after_an_unplug(line, noisy, monkeypatch, cli, tmp_path):
+    def unplugged(*_):
+        raise petlut.LinkError("The link was lost.")
+
+    monkeypatch.setattr(Board, "open", lambda *_: noisy(line, 0, 0))
+    monkeypatch.setattr(Board, "close", lambda _: None)
+    acquire = ("acquire", "--port", "the line", "-o", tmp_path / "f.npy")
+    assert "holds no flood" in cli(*acquire, "--fetch").err
+    with monkeypatch.context() as patch:
+        patch.setattr(Board, "read_flood", unplugged)
+        assert "--fetch" in cli(*acquire, "--events", 5000).err
+    assert cli(*acquire, "--fetch").status == 0
+    assert np.load(tmp_path / "f.npy").sum() == 5000
+
+    assert cli(*acquire, "--events", 5000, "--corners", "DCBA").status == 0
+    assert "holds no flood" in cli(*acquire, "--fetch").err  # rather than one with the wrong corners
 
 
 def test_a_table_records_the_readout_of_its_acquired_flood(cli, tmp_path):

@@ -123,3 +123,19 @@ def test_a_board_behind_a_socket(line, table):
             flash(board, table)
             assert np.array_equal(readback(board).table, table.table)
         thread.join()
+
+
+@pytest.mark.parametrize(
+    ("cause", "message"),
+    [
+        (PermissionError(13, "Zugriff verweigert", None, 5), "COM5 is busy"),
+        (FileNotFoundError(2, "The system cannot find the file specified.", None, 2), "no port COM5"),
+    ],
+)
+def test_windows_tells_a_busy_port_from_a_missing_one_by_its_message(monkeypatch, cause, message):
+    def refuse(_):
+        raise serial.SerialException(f"could not open port 'COM5': {cause!r}")
+
+    monkeypatch.setattr(serial.Serial, "open", refuse)
+    with pytest.raises(LinkError, match=message):
+        Board.open("COM5")

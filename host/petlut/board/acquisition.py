@@ -2,9 +2,10 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from petlut.contract import energy
 from petlut.contract.image import BlockImage
 from petlut.contract.protocol import FLOOD_BITS, Collect, Feature, Holding
 from petlut.contract.readout import Readout
+from petlut.formats.floods.acquired import EventWriter
 from petlut.support.errors import InputError, LinkError, PetlutError
 from petlut.support.progress import progress
 
@@ -33,6 +35,7 @@ class Flood:
     events: int  # that went into it; more than its sum if bins saturated
     seconds: float
     readout: Readout  # with which the board placed the events
+    whole: bool = True  # False if it was interrupted, or the events stopped coming
 
     @property
     def saturated(self) -> int:
@@ -41,10 +44,20 @@ class Flood:
 
 @dataclass(frozen=True, eq=False)
 class RawEvents:
-    charges: NDArray[np.uint16]  # (N, 4), as digitised
+    charges: NDArray[np.uint16]  # (N, channels), as digitised
     missed: int  # that came while the link could not keep up
     seconds: float
     readout: Readout  # that the block would apply to them
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """What a recording took in."""
+
+    events: int
+    missed: int  # that came while the link could not keep up
+    seconds: float
+    whole: bool  # False if it was interrupted, or the events stopped coming
 
 
 class RecordingCutError(LinkError):
@@ -73,6 +86,7 @@ class _Limits:
     def start(self) -> None:
         self._began = self._last_event = self._clock()
         self._count = 0
+        self.met = False  # whether the count or the time that was asked for has been reached
 
     @property
     def elapsed(self) -> float:
@@ -89,7 +103,8 @@ class _Limits:
             if count:
                 log.warning("No event came for %g s, so the acquisition ends early.", _QUIET_SECONDS)
             return True
-        return count >= self.events or self.left <= 0
+        self.met = count >= self.events or self.left <= 0
+        return self.met
 
 
 def acquire_flood(
@@ -99,13 +114,15 @@ def acquire_flood(
     events: int | None = None,
     seconds: float | None = None,
     in_window: bool = False,
-    pedestals: tuple[int, int, int, int] | None = None,
+    pedestals: tuple[int, ...] | None = None,
     corners: str | None = None,
+    save: Callable[[Flood], object] = lambda _: None,
 ) -> Flood:
     """Clear, collect and read a flood: of `events` or for `seconds`, whichever ends first; else of a million.
 
     `in_window` keeps only events inside the energy window of the block's table. The block's own pedestals
     and corner order apply, unless others are given. Ctrl-C ends the collecting and keeps the flood.
+    `save` is given the flood while the board still has it, so that `fetch_flood` can make good a failure.
     """
     _require(board, Feature.FLOOD, "collect floods")
     limits = _Limits(board, events, seconds, FLOOD_EVENTS, MOST_FLOOD_EVENTS)
@@ -123,10 +140,35 @@ def acquire_flood(
                 before, taken = taken, limits.events - board.counters(block).remaining
                 bar.update(taken - before)
         board.stop(block)
-        elapsed, flooded = limits.elapsed, board.counters(block).flooded
-        if not flooded:
+        elapsed = limits.elapsed
+        if not (flood := _read_flood(board, block, elapsed, image.readout, limits.met)):
             raise _no_events(board, block, elapsed)
-        flood = Flood(board.read_flood(block).astype(np.uint32), flooded, elapsed, image.readout)
+        save(flood)
+    return flood
+
+
+def fetch_flood(
+    board: Board, block: int = 0, *, pedestals: tuple[int, ...] | None = None, corners: str | None = None
+) -> Flood:
+    """The flood that the board still has, as after an unplugged cable; its collecting ends.
+
+    The board does not remember how it placed the events. The block's present readout is taken, with any
+    `pedestals` and `corners` that are given.
+    """
+    _require(board, Feature.FLOOD, "collect floods")
+    readout = _changed(_held(board, block).readout, pedestals, corners)
+    board.stop(block)
+    if not (flood := _read_flood(board, block, math.nan, readout, whole=False)):
+        raise BoardError(
+            f"The board on {board.name} holds no flood. A power cut or a new acquisition clears it."
+        )
+    return flood
+
+
+def _read_flood(board: Board, block: int, seconds: float, readout: Readout, whole: bool) -> Flood | None:
+    if not (flooded := board.counters(block).flooded):
+        return None
+    flood = Flood(board.read_flood(block).astype(np.uint32), flooded, seconds, readout, whole)
     if flood.saturated:
         log.warning(
             "%d bins are full, at %d counts. Acquire fewer events.", flood.saturated, flood.counts.max()
@@ -142,35 +184,59 @@ def acquire_flood(
 def acquire_events(
     board: Board, block: int = 0, *, events: int | None = None, seconds: float | None = None
 ) -> RawEvents:
-    """Record raw charges: `events` of them or for `seconds`, whichever ends first; else 100,000.
+    """Record raw charges into memory: `events` of them or for `seconds`, whichever ends first; else 100,000.
 
     Ctrl-C ends the recording and keeps it. If the link fails, `RecordingCutError` has what arrived.
     """
-    _require(board, Feature.RECORD, "record raw events")
-    limits = _Limits(board, events, seconds, RAW_EVENTS, MOST_RAW_EVENTS)
-    readout = _held(board, block).readout
-    board.start(block, Collect.EVENTS, MOST_FLOOD_EVENTS)
-    limits.start()
-    recorded = bytearray()
+    limits, readout = _prepared(board, block, events, seconds)
+    kept = bytearray()
 
     def charges() -> NDArray[np.uint16]:
-        return np.frombuffer(recorded, np.uint16).reshape(-1, 4)[: limits.events]
+        return np.frombuffer(kept, np.uint16).reshape(-1, readout.channels)
 
     try:
-        with suppress(KeyboardInterrupt), progress("Recording", total=limits.total, unit="event") as bar:
-            for batch in _batches(board, block, limits):
-                recorded.extend(batch.tobytes())
-                bar.update(len(batch))
-        elapsed = limits.elapsed
-        board.stop(block)
-        missed = board.counters(block).missed
+        done = _record(board, block, limits, lambda batch: kept.extend(batch.tobytes()))
     except PetlutError as error:
-        if recorded:
+        if kept:
             raise RecordingCutError(error, charges()) from error
         raise
-    if not recorded:
+    return RawEvents(charges(), done.missed, done.seconds, readout)
+
+
+def record_events(
+    board: Board, path: Path, block: int = 0, *, events: int | None = None, seconds: float | None = None
+) -> Recorded:
+    """As `acquire_events`, but into a new .npy, .csv or .tsv file, with the block's readout.
+
+    Whatever ends the recording, the file has the events that had arrived. If none had, there is no file.
+    """
+    limits, readout = _prepared(board, block, events, seconds)
+    with EventWriter(path, readout) as file:
+        return _record(board, block, limits, file.append)
+
+
+def _prepared(board: Board, block: int, events: int | None, seconds: float | None) -> tuple[_Limits, Readout]:
+    _require(board, Feature.RECORD, "record raw events")
+    return _Limits(board, events, seconds, RAW_EVENTS, MOST_RAW_EVENTS), _held(board, block).readout
+
+
+def _record(
+    board: Board, block: int, limits: _Limits, keep: Callable[[NDArray[np.uint16]], object]
+) -> Recorded:
+    board.start(block, Collect.EVENTS, MOST_FLOOD_EVENTS)
+    limits.start()
+    count = 0
+    with suppress(KeyboardInterrupt), progress("Recording", total=limits.total, unit="event") as bar:
+        for batch in _batches(board, block, limits):
+            if len(batch := batch[: limits.events - count]):
+                keep(batch)
+                count += len(batch)
+                bar.update(len(batch))
+    elapsed = limits.elapsed
+    board.stop(block)
+    if not count:
         raise _no_events(board, block, elapsed)
-    return RawEvents(charges(), missed, elapsed, readout)
+    return Recorded(count, board.counters(block).missed, elapsed, limits.met)
 
 
 def _batches(board: Board, block: int, limits: _Limits) -> Iterator[NDArray[np.uint16]]:
@@ -201,15 +267,17 @@ def _held(board: Board, block: int) -> BlockImage:
     return board.read_image(block) if board.state(block).holding else BlockImage.build(board.layout)
 
 
+def _changed(readout: Readout, pedestals: tuple[int, ...] | None, corners: str | None) -> Readout:
+    return readout.changed(pedestals=pedestals or readout.pedestals, corners=corners or readout.corners)
+
+
 @contextmanager
 def _reading_out(
-    board: Board, block: int, pedestals: tuple[int, int, int, int] | None, corners: str | None
+    board: Board, block: int, pedestals: tuple[int, ...] | None, corners: str | None
 ) -> Iterator[BlockImage]:
     """The image in force for a flood. A table that has to make way for another readout is put back after."""
     state, held = board.state(block), _held(board, block)
-    readout = Readout(
-        board.layout.adc_bits, pedestals or held.readout.pedestals, corners or held.readout.corners
-    )
+    readout = _changed(held.readout, pedestals, corners)
     if readout == held.readout:
         yield held
         return
@@ -219,6 +287,9 @@ def _reading_out(
     board.load(block, wanted, Holding.READOUT)
     try:
         yield wanted
+        board.start(
+            block, Collect(0), 0
+        )  # A later fetch would take this flood for one of the block's readout.
     finally:
         try:
             board.load(block, held, max(state.holding, Holding.READOUT))

@@ -19,6 +19,8 @@ _BITS_PER_BYTE = 10
 _LARGEST_WRITE = 1 << 15
 _BAUDS = range(300, 100_000_001)
 _URL_HANDLERS = "petlut_sim"  # for sim://; pyserial imports it by name, and only for a URL not its own
+# On Windows, pyserial gives no errno, but quotes the system's error. A port that is in use denies access.
+_ON_WINDOWS = {"PermissionError(": errno.EBUSY, "FileNotFoundError(": errno.ENOENT}
 
 
 class Port:
@@ -84,7 +86,10 @@ class Port:
 def _why_not_open(name: str, error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:  # not the port itself, but a file that it needs
         return f"{name} cannot be opened. {error.filename}: {error.strerror}."
-    match getattr(error, "errno", None):
+    code = getattr(error, "errno", None)
+    if code is None:
+        code = next((code for spelled, code in _ON_WINDOWS.items() if spelled in str(error)), None)
+    match code:
         case errno.ENOENT | errno.ENODEV | errno.ENXIO:
             from serial.tools.list_ports import comports
 

@@ -1,11 +1,11 @@
 """Collect a flood on a board, or record its raw events.
 
-A flood is made with the pedestals and corner order of the block's table, unless others are given, and its
-file records them for `calibrate`.
-Ctrl-C ends the collecting early and saves what there is.
+The file records the readout of the block's table, for `calibrate`. Ctrl-C ends the collecting early and
+saves what there is, but never in the place of an earlier file.
 """
 
 import argparse
+import os
 import signal
 from contextlib import ExitStack
 from itertools import count
@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from petlut.cli import options, ports
-from petlut.support.errors import Exit, InputError, LinkError
+from petlut.support.errors import Exit, InputError, LinkError, PetlutError
 
 if TYPE_CHECKING:
+    from petlut.board.acquisition import Flood
     from petlut.board.device import Board
-    from petlut.contract.readout import Readout
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,8 +26,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--events", type=int, metavar="N", help="stop after N (default: 1,000,000, or 100,000 with --raw)")
     add("--seconds", type=float, metavar="S", help="stop after this time")
     kind = parser.add_mutually_exclusive_group()
-    kind.add_argument("--raw", action="store_true", help="record A, B, C, D instead of a flood")
+    kind.add_argument("--raw", action="store_true", help="record the inputs' charges instead of a flood")
     kind.add_argument("--in-window", action="store_true", help="only events inside the table's energy window")
+    kind.add_argument("--fetch", action="store_true", help="save the flood that the board still holds")
     ports.add_port(parser)
     options.add_readout(parser)
 
@@ -49,48 +50,67 @@ def _open(args: argparse.Namespace) -> "Board":
     return board
 
 
+def _unused(path: Path) -> Path:
+    """An acquisition that is cut short must not take the place of a whole one."""
+    names = (path.with_stem(f"{path.stem}-cut{n}") if n else path for n in count())
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def _outcome(summary: str, path: Path, asked: Path) -> int:
+    print(f"{summary}: {path}")
+    if path != asked:
+        raise PetlutError(f"This acquisition may be shorter than the one in {asked}, which is kept.")
+    return Exit.DONE
+
+
 def _events(args: argparse.Namespace) -> int:
-    from petlut.board.acquisition import RecordingCutError, acquire_events
-    from petlut.formats.events import write_events
+    from petlut.board.acquisition import record_events
 
     if args.pedestals or args.corners:
         raise InputError("Raw events are saved as digitised. Give --pedestals and --corners to `calibrate`.")
-    try:
-        with _open(args) as board:
-            raw = acquire_events(board, args.block, events=args.events, seconds=args.seconds)
-    except RecordingCutError as cut:
-        write_events(path := _unused(args.output), cut.charges)
-        raise LinkError(f"{cut} The {len(cut.charges):,} events that had arrived are in {path}.") from cut
-    write_events(args.output, raw.charges)
-    print(
-        f"{len(raw.charges):,} events in {raw.seconds:.1f} s, and {raw.missed:,} more that the link was too "
-        f"slow to carry: {args.output}"
-    )
-    _name_readout(raw.readout)
-    return Exit.DONE
-
-
-def _unused(path: Path) -> Path:
-    """A recording that was cut short must not take the place of a whole one."""
-    names = (path.with_stem(f"{path.stem}-cut{n}") if n else path for n in count())
-    return next(name for name in names if not name.exists())
+    asked = args.output.resolve() if args.output.is_symlink() else args.output
+    with _open(args) as board:
+        path = _unused(asked)
+        try:
+            done = record_events(board, path, args.block, events=args.events, seconds=args.seconds)
+        except (PetlutError, OSError) as error:
+            if isinstance(error, FileExistsError) or not path.exists():
+                raise
+            cause = (
+                f"The recording could not go on: {error.strerror}." if isinstance(error, OSError) else error
+            )
+            raise PetlutError(f"{cause} The events that had arrived are in {path}.") from error
+    if done.whole:
+        path = path.replace(asked)
+    slow = f"{done.missed:,} more that the link was too slow to carry"
+    return _outcome(f"{done.events:,} events in {done.seconds:.1f} s, and {slow}", path, asked)
 
 
 def _flood(args: argparse.Namespace) -> int:
-    from petlut.board.acquisition import acquire_flood
+    from petlut.board.acquisition import acquire_flood, fetch_flood
     from petlut.formats.floods.acquired import write_flood
 
+    if args.fetch and (args.events is not None or args.seconds is not None):
+        raise InputError("--fetch collects nothing. Leave out --events and --seconds.")
+    path, readout = args.output, {"pedestals": args.pedestals, "corners": args.corners}
+
+    def save(flood: "Flood") -> None:
+        nonlocal path
+        path = args.output if flood.whole else _unused(args.output)
+        write_flood(path, flood.counts, flood.readout)
+
     with _open(args) as board:
-        limits = {"events": args.events, "seconds": args.seconds, "in_window": args.in_window}
-        flood = acquire_flood(board, args.block, **limits, pedestals=args.pedestals, corners=args.corners)
-    write_flood(args.output, flood.counts, flood.readout)
-    print(f"A flood of {flood.events:,} events in {flood.seconds:.1f} s: {args.output}")
-    return Exit.DONE
-
-
-def _name_readout(used: "Readout") -> None:
-    from petlut.contract.readout import Readout
-
-    if used != Readout():
-        pedestals = ",".join(map(str, used.pedestals))
-        print(f"Calibrate with: --adc-bits {used.adc_bits} --pedestals {pedestals} --corners {used.corners}")
+        try:
+            if args.fetch:
+                save(flood := fetch_flood(board, args.block, **readout))
+            else:
+                limits = {"events": args.events, "seconds": args.seconds, "in_window": args.in_window}
+                flood = acquire_flood(board, args.block, **limits, **readout, save=save)
+        except (LinkError, OSError) as error:
+            cause = f"{path} cannot be written: {error.strerror}." if isinstance(error, OSError) else error
+            raise PetlutError(
+                f"{cause} While the board has power it keeps the flood: `petlut acquire --fetch`, with the "
+                "same --block, --pedestals and --corners, saves it. A new acquisition clears it."
+            ) from error
+    took = "that the board still held" if args.fetch else f"in {flood.seconds:.1f} s"
+    return _outcome(f"A flood of {flood.events:,} events {took}", path, args.output)

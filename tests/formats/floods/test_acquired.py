@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from petlut import InputError, Readout
-from petlut.formats.floods.acquired import readout_of, recorded_readout, write_flood
-from petlut.formats.inputs import read_flood
+from petlut.formats.floods.acquired import EventWriter, readout_of, recorded_readout, write_flood
+from petlut.formats.inputs import read_events, read_flood
 
 FLOOD = np.arange(64 * 64, dtype=np.uint32).reshape(64, 64)
 READOUT = Readout(14, (40, 38, 9000, 0), "BADC")
@@ -43,3 +43,34 @@ def test_a_cut_record_is_refused(path):
         path.write_bytes(whole[:end])
         with pytest.raises(InputError, match="cut or damaged"):
             recorded_readout(path)
+
+
+def test_the_first_form_of_the_record_is_still_read(path):
+    with path.open("wb") as file:
+        np.save(file, FLOOD)
+        kind = [("adc_bits", "u1"), ("pedestals", "<u2", 4), ("corners", "<U4")]
+        np.save(file, np.array((14, (40, 38, 9000, 0), "BADC"), kind))
+    assert recorded_readout(path) == READOUT
+
+
+@pytest.mark.parametrize("name", ["e.npy", "e.csv", "e.tsv"])
+def test_a_recording_killed_after_any_write_is_readable(tmp_path, monkeypatch, name):
+    events = np.random.default_rng(0).integers(4096, size=(1203, 4), dtype=np.uint16)
+    path, states, write = tmp_path / name, [], EventWriter._write
+    with EventWriter(path, READOUT) as file:
+        file.append(events[:2])
+        monkeypatch.setattr(EventWriter, "_write", lambda *a: (write(*a), states.append(path.read_bytes())))
+        for part in np.split(events[2:], [1, 200]):
+            file.append(part)
+    assert np.array_equal(read_events(path), events)
+    for state in states:
+        path.write_bytes(state)
+        kept = read_events(path)
+        assert np.array_equal(kept, events[: len(kept)]) and recorded_readout(path) == READOUT
+
+
+def test_options_overrule_the_record_of_raw_events_and_zero_pedestals_are_not_vouched_for(tmp_path):
+    with EventWriter(tmp_path / "e.npy", Readout(14, (0, 0, 0, 0), "BADC")) as file:
+        file.append(np.ones((3, 4), np.uint16))
+    assert not readout_of(file.path, Readout()).pedestals_stated
+    assert readout_of(file.path, Readout(pedestals=(7,))) == Readout(14, (7, 7, 7, 7), "BADC")
