@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from petlut.contract.energy import MAX_KEV, bends, gain_shift, gains, kev
-from petlut.support.errors import InputError
+from petlut.contract.energy import MAX_KEV, bend, gain_shift, gains, kev, totals_at
 
 
 @pytest.mark.parametrize("adc_bits", [4, 12, 16])
@@ -16,16 +15,13 @@ def test_a_straight_scale_is_one_rounded_product(adc_bits):
 @pytest.mark.parametrize("cells", [20_000, 5_000, 2_600])
 def test_a_saturated_sipm_reads_true(cells):
     energies = np.array([100, 307, 511, 662, 1275])
-    signal = cells * (1 - np.exp(-4.0 * energies / cells))
-    lost = 1 - signal[2] / (4 * 511)
-    read = kev(np.rint(signal), gains(signal[2], 12, lost), 12, bends(lost))
-    assert read == pytest.approx(energies, rel=0.006)
+    light = np.outer([3.0, 4.0, 4.4], energies)
+    signal = cells * (1 - np.exp(-light / cells))
+    peaks, lost = signal[:, 2], 1 - signal[:, 2] / light[:, 2]
+    read = kev(np.rint(signal), gains(peaks, 12, lost)[:, None], 12, bend(peaks, 12, lost))
+    assert read / energies == pytest.approx(1, rel=0.006)
+    assert totals_at(energies, peaks, lost) == pytest.approx(signal, rel=1e-4)
 
 
 def test_energy_never_falls_as_the_total_rises():
-    assert (np.diff(kev(np.arange(16_384), 1500, 12, bends(0.4))) >= 0).all()
-
-
-def test_saturation_beyond_the_bend_word_is_refused():
-    with pytest.raises(InputError, match="not 70%"):
-        bends([0.1, 0.7])
+    assert (np.diff(kev(np.arange(16_384), 1500, 12, 2500)) >= 0).all()

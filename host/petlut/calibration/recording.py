@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from petlut.calibration.calibrator import calibrate
 from petlut.calibration.methods import DEFAULT_METHOD
-from petlut.calibration.model.energy import Energy
+from petlut.calibration.model.energy import Energy, Spectra
 from petlut.calibration.numbering.cleaning import checked_grid
-from petlut.calibration.result import Calibration, Corrections
+from petlut.calibration.result import Calibration, Corrections, Status
 from petlut.calibration.spectra.histograms import Events, crystal_spectra, flood_from_events, windowed_flood
 from petlut.calibration.spectra.photopeaks import find_photopeaks
 from petlut.contract.energy import PHOTOPEAK_KEV, checked_window, gains
@@ -71,6 +71,19 @@ def _usable(energy: Energy | None, calibration: Calibration) -> tuple[Energy | N
     if not guessed.any():
         return energy, ""
     return energy, f"Without a clear photopeak, and given the neighbours' gain: {listed('crystal', guessed)}."
+
+
+def with_energy(fit: Calibration, energy: Energy | None, spectra: Spectra | None) -> Calibration:
+    """A fit of the flood alone, with what its events showed. Any doubt of theirs puts it under review."""
+    doubts, remarks = (spectra.doubts, spectra.remarks) if spectra else ((), ())
+    sentences = [*doubts, fit.reason] if fit.status == Status.OK else [fit.reason, *doubts]
+    return replace(
+        fit,
+        energy=energy,
+        spectra=spectra,
+        status=Status.REVIEW if doubts and not fit.corrections.accepted else fit.status,
+        reason=" ".join(filter(None, [*sentences, *remarks])),
+    )
 
 
 def calibrate_events(

@@ -1,8 +1,8 @@
 """Energy in keV from the readout's total, exactly as the gateware computes it.
 
-A SiPM has a limited number of cells, so it reads `u = K (1 - exp(-E / K))` for an energy E. A crystal's
-gain word turns the total into u. Its bend word is 1 / K, and E is u times `STRETCH` at u / K. A bend of 0
-is a straight scale.
+SiPMs have a limited number of cells, so a block reads `total = N (1 - exp(-light / N))`. Its one bend word
+stands for 1 / N, and the light is the total times `STRETCH` at total / N. A bend of 0 is a straight scale.
+Each crystal's gain word turns light into keV.
 """
 
 import numpy as np
@@ -18,12 +18,10 @@ MAX_KEV = (1 << ENERGY_BITS) - 1
 WINDOW_OFF = (0, MAX_KEV)
 SOURCES = ("ge68", "na22", "cs137", "lu176")
 
-FINE_BITS = 2  # u is kept in quarters of a keV
+FINE_BITS = 2  # the product of total and gain is kept in quarters of a keV
 BEND_BITS = 16
-BEND_SHIFT = 16  # from u times the bend word to the index of `STRETCH`
 STRETCH_INDEX_BITS = 10
 STRETCH_SHIFT = 13  # its fractional bits; every entry is below 8, and so fits 16 bits
-MAX_SATURATION = 0.55  # at 511 keV; the largest bend word stands for a little more
 
 _FILLED = np.arange(1, 1 << STRETCH_INDEX_BITS) / (1 << STRETCH_INDEX_BITS)
 STRETCH = np.rint(np.r_[1, -np.log1p(-_FILLED) / _FILLED] * (1 << STRETCH_SHIFT)).astype(np.uint16)
@@ -38,7 +36,7 @@ def gain_shift(adc_bits: int) -> int:
 
 
 def saturation_of(load: ArrayLike) -> Floats:
-    """The share of the signal that is lost at 511 keV, where `load` is 511 keV over K."""
+    """The share of the signal that is lost at 511 keV, where `load` is its light over N."""
     load = np.maximum(load, 1e-12)
     return 1 + np.expm1(-load) / load
 
@@ -49,13 +47,12 @@ def load_of(saturation: ArrayLike) -> Floats:
     return np.asarray(np.interp(np.asarray(saturation, np.float64), saturation_of(loads), loads))
 
 
-def bends(saturation: ArrayLike) -> NDArray[np.uint16]:
-    """Each crystal's bend word, from the share of its signal that is lost at 511 keV."""
-    lost = np.asarray(saturation, np.float64).ravel()
-    if not ((lost >= 0) & (lost <= MAX_SATURATION)).all():
-        raise InputError(f"Saturation can be corrected from 0 to {MAX_SATURATION:.0%}, not {lost.max():.0%}.")
-    one = 1 << (BEND_SHIFT + STRETCH_INDEX_BITS - FINE_BITS)
-    return np.rint(one * load_of(lost) / PHOTOPEAK_KEV).astype(np.uint16)
+def bend(photopeaks: ArrayLike, adc_bits: int, saturation: ArrayLike | None) -> int:
+    """The block's bend word, from photopeaks in codes of the total and the share that each has lost."""
+    if saturation is None:
+        return 0
+    per_code = np.nanmedian(-np.expm1(-load_of(saturation)) / np.asarray(photopeaks, np.float64))
+    return min(round(per_code * (1 << (STRETCH_INDEX_BITS + gain_shift(adc_bits)))), (1 << BEND_BITS) - 1)
 
 
 def gains(photopeaks: ArrayLike, adc_bits: int, saturation: ArrayLike | None = None) -> NDArray[np.uint16]:
@@ -75,14 +72,15 @@ def gains(photopeaks: ArrayLike, adc_bits: int, saturation: ArrayLike | None = N
             f"Crystal {outside[0]} has its photopeak at {peaks[outside[0]]:g}, but gains for {adc_bits} "
             f"ADC bits cover {lowest:.0f} to {highest}. Check the ADC bits and the detector's gain."
         )
-    kept = 1 if saturation is None else 1 - np.ravel(saturation).astype(np.float64)
-    return np.rint(scale * kept / np.where(known, peaks, np.median(peaks[known]))).astype(np.uint16)
+    word, peaks = bend(peaks, adc_bits, saturation), np.where(known, peaks, np.median(peaks[known]))
+    index = np.minimum(peaks * word / (1 << gain_shift(adc_bits)), len(STRETCH) - 1).astype(np.intp)
+    return np.rint(scale * (1 << STRETCH_SHIFT) / (peaks * STRETCH[index])).astype(np.uint16)
 
 
 def scaled(total, gain, bend, shift):  # type: ignore[no-untyped-def]
     """keV from 64-bit integers, for arrays, or for scalars inside a kernel. `shift` is `gain_shift`."""
     fine = np.minimum((total * gain) >> (shift - FINE_BITS), (1 << (ENERGY_BITS + FINE_BITS)) - 1)
-    index = np.minimum((fine * bend) >> BEND_SHIFT, (1 << STRETCH_INDEX_BITS) - 1)
+    index = np.minimum((total * bend) >> shift, (1 << STRETCH_INDEX_BITS) - 1)
     dropped = STRETCH_SHIFT + FINE_BITS
     return np.minimum((fine * STRETCH[index] + (1 << (dropped - 1))) >> dropped, MAX_KEV)
 
@@ -91,6 +89,12 @@ def kev(total: ArrayLike, gain: ArrayLike, adc_bits: int, bend: ArrayLike = 0) -
     """With no bend, `total * gain / 2^gain_shift`, with halves rounded up. It stops at `MAX_KEV`."""
     words = (np.asarray(word, dtype=np.int64) for word in (total, gain, bend))
     return np.asarray(scaled(*words, gain_shift(adc_bits)), np.int64)
+
+
+def totals_at(energies: ArrayLike, photopeaks: Floats, saturation: Floats | None) -> Floats:
+    """[crystal, k]: the total that each crystal reads at each of `energies` keV, in the photopeaks' unit."""
+    load = np.maximum(load_of(np.zeros(len(photopeaks)) if saturation is None else saturation), 1e-9)[:, None]
+    return photopeaks[:, None] * np.expm1(-load * np.divide(energies, PHOTOPEAK_KEV)) / np.expm1(-load)
 
 
 def checked_window(window: tuple[float, float]) -> tuple[int, int]:
