@@ -143,7 +143,7 @@ def test_the_error_estimate_is_near_the_truth_and_the_default_method_is_best(blo
 def test_more_iterations_do_not_make_the_table_worse():
     block = make_block("pqs16", 2)
     image = prepare(checked_flood(block.flood(1_500_000)), block.grid)
-    start = image.from_flood(block.centres()).reshape(16, 16, 2)
+    start = image.from_flood(block.centres())
     early, late = (em.fit(image, start, iterations=n).mixture.table((256, 256)) for n in (None, 150))
     assert true_error(late, block) < true_error(early, block) + 0.001
 

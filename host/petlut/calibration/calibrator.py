@@ -14,6 +14,7 @@ from petlut.calibration.model.provenance import Provenance
 from petlut.calibration.model.rules import draw_table
 from petlut.calibration.numbering import search
 from petlut.calibration.numbering.cleaning import checked_flood, prepare
+from petlut.calibration.numbering.marks import Marks
 from petlut.calibration.numbering.starts import Survey
 from petlut.calibration.quality.merit import measure
 from petlut.calibration.result import Calibration, Corrections, Status
@@ -41,9 +42,10 @@ def _by_the_paper(
         )
     if like:
         start = survey.image.to_flood(next(search.carried_over(like, survey.image)))
+        start = survey.lattice.split(start)[0]
     else:
-        start = stonger_johnson.select_peaks(flood, survey.grid)
-    return search.Candidate.of(stonger_johnson.fit(flood, start), survey, vouched=np.zeros(survey.grid, bool))
+        start = stonger_johnson.select_peaks(flood, survey.lattice.span)
+    return search.Candidate.of(stonger_johnson.fit(flood, start), survey, Marks.none(survey.image))
 
 
 def _doubts(
@@ -51,9 +53,9 @@ def _doubts(
 ) -> list[str]:
     """The verdict's doubts, led by the grid that would fit. A flood that shows no crystals is refused."""
     doubts, crystals = best.verdict.doubts, best.fit.dead.size
-    if min(survey.grid) <= _FEW_LINES:
+    if min(survey.lattice.span) <= _FEW_LINES:
         # The smoothing that suits so coarse a grid would hide a finer lattice.
-        finer = Survey(prepare(flood, _FINE_GRID), _FINE_GRID).clear_peaks()
+        finer = Survey(prepare(flood, _FINE_GRID)).clear_peaks()
         if finer > 2 * crystals + 8:
             doubts = [f"The flood shows about {finer} peaks, not {crystals}.", *doubts]
     if guided or not doubts:
@@ -62,11 +64,14 @@ def _doubts(
         (rows, cols), trusted = fitting
         if trusted:
             return [f"The flood shows {rows}x{cols} crystals: try --grid {rows}x{cols}.", *doubts]
-        if best.verdict.flat or max(abs(rows - survey.grid[0]), abs(cols - survey.grid[1])) > _MAY_MERGE:
+        if (
+            best.verdict.flat
+            or max(abs(rows - survey.lattice.span[0]), abs(cols - survey.lattice.span[1])) > _MAY_MERGE
+        ):
             return [f"The flood shows about {rows}x{cols} crystals: check --grid.", *doubts]
     if best.verdict.flat or survey.clear_peaks() < max(2, crystals / 8):
         raise CalibrationError(
-            f"The flood shows no {survey.grid[0]}x{survey.grid[1]} lattice of crystals, nor any other. "
+            f"The flood shows no {survey.lattice} lattice of crystals, nor any other. "
             "Check the source and the file's layout, or collect more counts."
         )
     return doubts
@@ -105,16 +110,13 @@ def calibrate(
     lattice = Lattice.of(grid)
     if lattice.layered:
         raise InputError(f"The grid {lattice} has two layers, and only one can be numbered.")
-    grid = lattice.layers[0]
     # An acceptance belongs to the one fit that a person saw, and this is another.
     corrections = replace(corrections or Corrections(), accepted=False)
     counts = checked_flood(flood)
     if method not in METHODS:
         raise InputError(f"No method is called {method!r}. Choose from {', '.join(METHODS)}.")
-    if like and like.grid != grid:
-        raise InputError(
-            f"The table to start from is {like.grid[0]}x{like.grid[1]}, not {grid[0]}x{grid[1]}."
-        )
+    if like and like.lattice != lattice:
+        raise InputError(f"The table to start from is {like.lattice}, not {lattice}.")
     if downsample < 1:
         raise InputError(f"The down-sampling factor must be 1 or more, not {downsample}.")
     if downsample > 1 or noise_floor > 0:
@@ -122,7 +124,7 @@ def calibrate(
 
         counts = checked_flood(downsampled(counts, downsample, noise_floor))
 
-    survey = Survey(prepare(counts, grid), grid)
+    survey = Survey(prepare(counts, lattice))
     if method == DEFAULT_METHOD:
         best = search.best_fit(survey, like, corrections)
     else:

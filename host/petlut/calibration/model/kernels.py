@@ -14,25 +14,27 @@ from petlut.support.jit import kernel
 
 
 @kernel
-def _reach(gaussian: Floats, floor: float) -> tuple[float, float]:
-    """The peak density, and the squared Mahalanobis distance at which it has fallen to `floor`."""
-    peak = gaussian[0] / (2 * math.pi * math.sqrt(gaussian[3] * gaussian[5] - gaussian[4] ** 2))
-    return peak, 2 * math.log(peak / floor) if peak > floor else 0.0
-
-
-@kernel
 def _span(centre: float, half: float, size: int) -> tuple[int, int]:
     """The bins whose centres lie within `half` of `centre`."""
     return max(math.ceil(centre - half - 0.5), 0), min(math.floor(centre + half - 0.5) + 1, size)
 
 
 @kernel
-def _line(
-    gaussian: Floats, peak: float, reach: float, row: int, width: int
-) -> tuple[int, int, float, float, float]:
-    """Where a Gaussian crosses a row: first and end bin, first value, first ratio, and the slice's variance.
+def _footprint(gaussian: Floats, floor: float, height: int) -> tuple[float, float, int, int, float]:
+    """The peak density, the squared Mahalanobis distance at which it has fallen to `floor`, the first and
+    end row within that reach, and the decay that `_line` describes."""
+    determinant = gaussian[3] * gaussian[5] - gaussian[4] ** 2
+    peak = gaussian[0] / (2 * math.pi * math.sqrt(determinant))
+    reach = 2 * math.log(peak / floor) if peak > floor else 0.0
+    top, bottom = _span(gaussian[2], math.sqrt(reach * gaussian[5]), height)
+    return peak, reach, top, bottom, math.exp(-gaussian[5] / determinant)
 
-    From bin to bin the value is multiplied by the ratio, and the ratio by exp(-1 / variance).
+
+@kernel
+def _line(gaussian: Floats, peak: float, reach: float, row: int, width: int) -> tuple[int, int, float, float]:
+    """Where a Gaussian crosses a row: first and end bin, first value and first ratio.
+
+    From bin to bin the value is multiplied by the ratio, and the ratio by the decay.
     """
     dy = row + 0.5 - gaussian[2]
     slope = gaussian[4] / gaussian[5]
@@ -42,23 +44,21 @@ def _line(
     first, end = _span(centre, math.sqrt(max(reach - across, 0.0) * variance), width)
     dx = first + 0.5 - centre
     value = peak * math.exp(-0.5 * (across + dx * dx / variance))
-    return first, end, value, math.exp(-(dx + 0.5) / variance), variance
+    return first, end, value, math.exp(-(dx + 0.5) / variance)
 
 
 @kernel
-def _add(gaussian: Floats, floor: float, image: Floats) -> None:
-    peak, reach = _reach(gaussian, floor)
-    top, bottom = _span(gaussian[2], math.sqrt(reach * gaussian[5]), image.shape[0])
-    decay = 0.0
+def _add(gaussian: Floats, floor: float, image: Floats) -> tuple[float, int, int]:
+    """Returns the Gaussian's reach, and its first and end row."""
+    peak, reach, top, bottom, decay = _footprint(gaussian, floor, image.shape[0])
     for row in range(top, bottom):
-        first, end, value, ratio, variance = _line(gaussian, peak, reach, row, image.shape[1])
-        if row == top:
-            decay = math.exp(-1 / variance)
+        first, end, value, ratio = _line(gaussian, peak, reach, row, image.shape[1])
         line = image[row, first:end]
         for k in range(end - first):
             line[k] += value
             value *= ratio
             ratio *= decay
+    return reach, top, bottom
 
 
 @kernel
@@ -74,13 +74,9 @@ def moments(gaussians: Floats, floor: float, image: Floats, sums: Floats) -> Non
     for crystal in range(gaussians.shape[0]):
         for part in range(gaussians.shape[1]):
             gaussian, out = gaussians[crystal, part], sums[crystal, part]
-            peak, reach = _reach(gaussian, floor)
-            top, bottom = _span(gaussian[2], math.sqrt(reach * gaussian[5]), image.shape[0])
-            decay = 0.0
+            peak, reach, top, bottom, decay = _footprint(gaussian, floor, image.shape[0])
             for row in range(top, bottom):
-                first, end, value, ratio, variance = _line(gaussian, peak, reach, row, image.shape[1])
-                if row == top:
-                    decay = math.exp(-1 / variance)
+                first, end, value, ratio = _line(gaussian, peak, reach, row, image.shape[1])
                 line = image[row, first:end]
                 dx, dy = first + 0.5 - gaussian[1], row + 0.5 - gaussian[2]
                 mass = along = square = 0.0
@@ -106,11 +102,9 @@ def _add_crystal(parts: Floats, floor: float, image: Floats) -> tuple[int, int, 
     top, bottom, left, right = image.shape[0], 0, image.shape[1], 0
     for part in range(parts.shape[0]):
         gaussian = parts[part]
-        _add(gaussian, floor, image)
-        reach = _reach(gaussian, floor)[1]
-        rows = _span(gaussian[2], math.sqrt(reach * gaussian[5]), image.shape[0])
+        reach, first, end = _add(gaussian, floor, image)
         cols = _span(gaussian[1], math.sqrt(reach * gaussian[3]) + 1, image.shape[1])
-        top, bottom = min(top, rows[0]), max(bottom, rows[1])
+        top, bottom = min(top, first), max(bottom, end)
         left, right = min(left, cols[0]), max(right, cols[1])
     return top, bottom, left, right
 

@@ -102,7 +102,9 @@ class Lattice:
     @cached_property
     def sites(self) -> Ids:
         """(crystals, 3): the layer, row and column of each."""
-        return np.array([(n, *site) for n, layer in enumerate(self.layers) for site in np.ndindex(layer)])
+        return np.concatenate(
+            [np.argwhere(np.ones((1, *layer))) + np.array([n, 0, 0]) for n, layer in enumerate(self.layers)]
+        )
 
     @property
     def layer(self) -> Ids:
@@ -132,12 +134,16 @@ class Lattice:
         cols = [Line("column", n, *each) for n, ids in enumerate(self.ids) for each in enumerate(ids.T)]
         return rows + cols
 
-    def beside(self, dx: float, dy: float) -> Ids:
-        """The crystal that lies `dx` and `dy` pitches from each, or -1. Half pitches change the layer."""
-        atlas, spots = self._atlas
-        x, y = (spots + np.rint([2 * dx, 2 * dy]).astype(int)).T
+    def at(self, places: Floats) -> Ids:
+        """The crystal at each of these places, or -1."""
+        atlas, corner = self._atlas
+        x, y = np.rint(2 * (places - corner)).astype(np.intp).T
         inside = (x >= 0) & (x < atlas.shape[1]) & (y >= 0) & (y < atlas.shape[0])
         return np.where(inside, atlas[y * inside, x * inside], -1)
+
+    def beside(self, dx: float, dy: float) -> Ids:
+        """The crystal that lies `dx` and `dy` pitches from each, or -1. Half pitches change the layer."""
+        return self.at(self.places + np.array([dx, dy]))
 
     def pairs_at(self, dx: float, dy: float) -> Ids:
         """(pairs, 2): every two crystals of which the second lies `dx` and `dy` pitches from the first."""
@@ -150,9 +156,10 @@ class Lattice:
         return np.concatenate([self.pairs_at(*step) for step in ((1, 0), (0, 1), (0.5, 0.5), (-0.5, 0.5))])
 
     @cached_property
-    def _atlas(self) -> tuple[Ids, Ids]:
-        """The id at each half pitch or -1, indexed [y, x], and each crystal's x and y in it."""
-        spots = np.rint(2 * (self.places - self.places.min(axis=0))).astype(np.intp)
-        atlas = np.full(spots.max(axis=0)[::-1] + 1, -1)
-        atlas[spots[:, 1], spots[:, 0]] = np.arange(self.size)
-        return atlas, spots
+    def _atlas(self) -> tuple[Ids, Floats]:
+        """The id at each half pitch or -1, indexed [y, x], and the place of its first entry."""
+        corner = self.places.min(axis=0)
+        x, y = np.rint(2 * (self.places - corner)).astype(np.intp).T
+        atlas = np.full((y.max() + 1, x.max() + 1), -1)
+        atlas[y, x] = np.arange(self.size)
+        return atlas, corner

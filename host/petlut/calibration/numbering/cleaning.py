@@ -29,6 +29,7 @@ class Image:
     binning: Floats  # x, y flood bins in each of its bins
     pitch: Floats  # x, y mean distance between crystals, in its own bins
     flood_shape: Shape
+    lattice: Lattice  # that it was prepared for
 
     def from_flood(self, points: Floats) -> Floats:
         return (points - self.origin) / self.binning
@@ -149,7 +150,8 @@ def binned(flood: Floats, by: tuple[int, int]) -> Floats:
 
 def prepare(flood: NDArray[np.float32], grid: Grid) -> Image:
     counts = flood.astype(np.float64)
-    lines, sides = np.array(Lattice.of(grid).span[::-1]), np.array(flood.shape[::-1])
+    lattice = Lattice.of(grid)
+    lines, sides = np.array(lattice.span[::-1]), np.array(flood.shape[::-1])
     size = _count_size(counts)
     counts = _without_hot_bins(counts, lines.prod(), 0.8 * (sides / lines).min(), size)
     if not counts.any():
@@ -162,4 +164,6 @@ def prepare(flood: NDArray[np.float32], grid: Grid) -> Image:
     stop = start + (np.minimum(np.ceil(high + 1.5 * pitch), sides).astype(int) - start) // by * by
     counts = binned(counts[start[1] : stop[1], start[0] : stop[0]], (by[0], by[1]))
     counts /= max(size, counts.sum() / (lines.prod() * _MOST_COUNTS))
-    return Image(counts, start.astype(float), by.astype(float), pitch / by, (flood.shape[0], flood.shape[1]))
+    return Image(
+        counts, start.astype(float), by.astype(float), pitch / by, (flood.shape[0], flood.shape[1]), lattice
+    )

@@ -6,17 +6,19 @@ of the three are the same in all crystals.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import ndimage
 
 from petlut.calibration.model import kernels
+from petlut.calibration.model.lattice import Ids, Lattice
 from petlut.calibration.model.mixture import Mixture, rebinned
-from petlut.calibration.numbering import lattice
+from petlut.calibration.numbering import neighbours, prior
 from petlut.calibration.numbering.cleaning import Image
-from petlut.support.arrays import Floats
+from petlut.calibration.numbering.marks import Marks
+from petlut.support.arrays import Floats, Mask
 
 MAX_ITERATIONS = 60
 DEAD = 0.2  # of the counts of the crystals around it
@@ -34,6 +36,13 @@ _DEAD_WEIGHT = 0.01  # keeps a small cell for a dead crystal
 _LEAST_BACKGROUND = 1e-3
 _FLOOR = 2e-3  # of the mean density: how far out the Gaussians are followed
 _SETTLED = 0.005  # pitches that a centre may still move in a step
+_RESHAPED = 0.01  # likewise, the mean change in the logarithm of the variances
+_STIFF_ITERATIONS = 20
+_FIRST_WIDTH = 0.2  # of a peak, in pitches
+_VARIANCES = (0.2, 0.6**2)  # the least of a peak, in bins², and the most, in pitches²
+_MOST_CORRELATION = 0.85
+# The odds of scatter into each crystal of a 3x3 window, and into each of the other layer's four.
+_ODDS_BESIDE, _ODDS_OVER = (1, 2, 1, 2, 0, 2, 1, 2, 1), (4, 4, 4, 4)
 
 
 class _Pull(NamedTuple):
@@ -51,7 +60,7 @@ _FREE = _Pull(120.0, 0.06)
 @dataclass(frozen=True, eq=False)
 class Fit:
     mixture: Mixture  # in the flood's bins
-    dead: NDArray[np.bool_]
+    dead: Mask
     likelihood: float  # mean log density of a count
     iterations: int
     converged: bool
@@ -72,28 +81,26 @@ def outer(vectors: Floats) -> Floats:
     return vectors[..., [0, 0, 1]] * vectors[..., [0, 1, 1]]
 
 
-def around(values: Floats, weights: Floats) -> Floats:
-    """The weighted mean of (rows, cols, k) values over each crystal's 3x3 neighbourhood."""
-    both = np.concatenate([values * weights[..., None], weights[..., None] + 1e-9], axis=-1)
-    sums = ndimage.correlate(both, np.ones((3, 3, 1)), mode="nearest")
-    return sums[..., :-1] / sums[..., -1:]
+@lru_cache(maxsize=16)
+def _scatter_targets(lattice: Lattice) -> tuple[Ids, Floats]:
+    """(targets, crystals): where each crystal's photons scatter to, and the share that goes there."""
+    targets, odds = neighbours.window(lattice, "constant"), np.array(_ODDS_BESIDE)
+    if lattice.layered:
+        targets, odds = np.hstack([targets, neighbours.overlying(lattice)]), np.append(odds, _ODDS_OVER)
+    return targets.T.copy(), ((targets >= 0) * odds / odds.sum()).T.copy()
 
 
-def _scatter(centres: Floats, live: Floats) -> tuple[Floats, Floats]:
-    """The mean and covariance of the shift that scatter into the eight neighbours gives an event."""
-    rows, cols = live.shape
-    padded = np.zeros((rows + 2, cols + 2, 3))
-    padded[1:-1, 1:-1] = np.dstack([centres, live])
-    near = np.stack([padded[r : r + rows, c : c + cols] for r in range(3) for c in range(3)])
-    odds = near[..., 2:] * (np.array([1, 2, 1, 2, 0, 2, 1, 2, 1]) / 12)[:, None, None, None]
-    step = near[..., :2] - centres
+def _scatter(lattice: Lattice, centres: Floats, live: Floats) -> tuple[Floats, Floats]:
+    """The mean and covariance of the shift that scatter into the neighbours gives an event."""
+    targets, shares = _scatter_targets(lattice)
+    odds, step = (shares * live[targets])[..., None], centres.take(targets, axis=0) - centres
     lean = _LEAN * (odds * step).sum(axis=0)
     return lean, _SCATTER * (odds * outer(step)).sum(axis=0) - outer(lean)
 
 
 @dataclass
 class _State:
-    """The parameters, as (rows, cols, ...) arrays in bins of the image."""
+    """The parameters, with a row for each crystal, in bins of the image."""
 
     centres: Floats
     shapes: Floats  # the peaks' xx, xy, yy
@@ -102,24 +109,25 @@ class _State:
     shares: Floats
     background: float
 
-    def gaussians(self) -> Floats:
-        lean, scatter = _scatter(self.centres, self.live)
-        parts = np.empty((*self.live.shape, 3, 6))
-        parts[..., 0] = self.weights[..., None] * self.shares * ((1 - self.background) / self.weights.sum())
-        parts[..., 1:3] = self.centres[..., None, :]
-        parts[..., 3:] = self.shapes[..., None, :] * np.array([[1], [_HALO], [_TAIL]])
-        parts[..., 2, 1:3] += lean
-        parts[..., 2, 3:] += scatter
-        return parts.reshape(-1, 3, 6)
+    def gaussians(self, lattice: Lattice) -> Floats:
+        lean, scatter = _scatter(lattice, self.centres, self.live)
+        parts = np.empty((lattice.size, 3, 6))
+        parts[..., 0] = self.weights[:, None] * self.shares * ((1 - self.background) / self.weights.sum())
+        parts[..., 1:3] = self.centres[:, None]
+        parts[..., 3:] = self.shapes[:, None] * np.array([[1], [_HALO], [_TAIL]])
+        parts[:, 2, 1:3] += lean
+        parts[:, 2, 3:] += scatter
+        return parts
 
 
 def _start(image: Image, centres: Floats, presumed: Floats) -> _State:
-    along, down = lattice.steps(centres, image.pitch)
-    width = 0.2 * np.minimum(image.pitch, 1.5 * image.pitch.min())
-    shapes = 0.5 * (0.2**2 * np.minimum(np.hypot(along, down), 1.5 * image.pitch) ** 2 + width**2)
+    along, down = neighbours.steps(image.lattice, centres, image.pitch)
+    width = _FIRST_WIDTH * np.minimum(image.pitch, 1.5 * image.pitch.min())
+    shapes = 0.5 * (_FIRST_WIDTH**2 * np.minimum(np.hypot(along, down), 1.5 * image.pitch) ** 2 + width**2)
     smooth = ndimage.gaussian_filter(image.counts, width[::-1] * 0.7)
-    heights = ndimage.map_coordinates(smooth, (centres[..., ::-1] - 0.5).transpose(2, 0, 1), order=1)
-    typical = np.maximum(ndimage.median_filter(heights, 3, mode="mirror"), 1e-3 * smooth.max())
+    heights = ndimage.map_coordinates(smooth, centres.T[::-1] - 0.5, order=1)
+    nearby = heights[neighbours.window(image.lattice, "reflect")]
+    typical = np.maximum(np.median(nearby, axis=1), 1e-3 * smooth.max())
     weights = np.where(np.isnan(presumed), heights / typical, presumed).clip(_DEAD_WEIGHT, 1)
     live = (weights > DEAD).astype(float)
     return _State(centres, np.insert(shapes, 1, 0, axis=-1), weights, live, _SHARES, 10 * _LEAST_BACKGROUND)
@@ -129,31 +137,31 @@ def _maximise(
     state: _State, sums: Floats, flat: float, image: Image, pins: Floats, presumed: Floats, pull: _Pull
 ) -> _State:
     """The M step. The halo's events say less about a peak than the peak's own, and the tail's nothing."""
-    sums = sums.reshape(*state.live.shape, 3, 6)
-    counts = sums[..., 0].sum(axis=-1)
-    typical = around(counts[..., None], counts * state.live + 1e-6)[..., 0] + 1e-9
+    lattice, counts = image.lattice, sums[..., 0].sum(axis=1)
+    typical = neighbours.around(lattice, counts[:, None], counts * state.live + 1e-6)[:, 0] + 1e-9
     live = np.where(np.isnan(presumed), counts > DEAD * np.minimum(typical, 2 * np.median(counts)), presumed)
     weights = np.where(live, counts + pull.weight * (typical - counts), _DEAD_WEIGHT * counts.mean())
 
-    own = sums[..., 0, 0] + sums[..., 1, 0] + 1e-9
-    scaled = sums[..., 0, :] + sums[..., 1, :] / _HALO
-    shift = scaled[..., 1:3] / (scaled[..., :1] + 1e-9)
-    believed = (live / (1 / own + 1 / _BELIEVED))[..., None]
-    precision = believed * image.pitch**2 / state.shapes[..., ::2]
+    own = sums[:, 0, 0] + sums[:, 1, 0] + 1e-9
+    scaled = sums[:, 0] + sums[:, 1] / _HALO
+    shift = scaled[:, 1:3] / (scaled[:, :1] + 1e-9)
+    believed = (live / (1 / own + 1 / _BELIEVED))[:, None]
+    precision = believed * image.pitch**2 / state.shapes[:, ::2]
     loose = np.isnan(pins)
-    centres = lattice.smoothed(
-        np.where(loose, state.centres + shift, pins), np.where(loose, precision, lattice.FIXED)
+    centres = prior.smoothed(
+        lattice, np.where(loose, state.centres + shift, pins), np.where(loose, precision, prior.FIXED)
     )
     centres = np.where(loose, centres.clip(0.5, np.array(image.counts.shape[::-1]) - 0.5), pins)
 
-    seen = (scaled[..., 3:] - scaled[..., :1] * outer(shift)) / own[..., None]
-    prior = around(seen, believed[..., 0] + 1e-3)
-    shapes = (believed * seen + pull.shape * prior) / (believed + pull.shape)
-    shapes[..., ::2] = np.clip(shapes[..., ::2], 0.2, np.maximum((0.6 * image.pitch) ** 2, 0.2))
-    most = 0.85 * np.sqrt(shapes[..., 0] * shapes[..., 2])
-    shapes[..., 1] = np.clip(shapes[..., 1], -most, most)
+    seen = (scaled[:, 3:] - scaled[:, :1] * outer(shift)) / own[:, None]
+    usual = neighbours.around(lattice, seen, believed[:, 0] + 1e-3)
+    shapes = (believed * seen + pull.shape * usual) / (believed + pull.shape)
+    least, most = _VARIANCES
+    shapes[:, ::2] = np.clip(shapes[:, ::2], least, np.maximum(most * image.pitch**2, least))
+    limit = _MOST_CORRELATION * np.sqrt(shapes[:, 0] * shapes[:, 2])
+    shapes[:, 1] = np.clip(shapes[:, 1], -limit, limit)
 
-    shares = sums[..., 0].sum(axis=(0, 1)) + 0.01 * counts.sum() * _SHARES + 1e-9
+    shares = sums[..., 0].sum(axis=0) + 0.01 * counts.sum() * _SHARES + 1e-9
     background = float(np.clip(flat / image.counts.sum(), _LEAST_BACKGROUND, 0.9))
     return _State(centres, shapes, weights + 1e-9, live, shares / shares.sum(), background)
 
@@ -161,41 +169,38 @@ def _maximise(
 def fit(
     image: Image,
     start: Floats,
-    pins: Floats | None = None,
-    dead: NDArray[np.bool_] | None = None,
-    revived: NDArray[np.bool_] | None = None,
+    marks: Marks | None = None,
+    revived: Mask | None = None,
     iterations: int | None = None,
-    alive: NDArray[np.bool_] | None = None,
 ) -> Fit:
-    """Fit from the (rows, cols, 2) centres `start` until they settle, or for exactly `iterations`.
+    """Fit from the centres `start`, in bins of the image, until they settle, or for exactly `iterations`.
 
-    `pins` is like `start`, with NaN for every centre that is free. All are in bins of the image.
-    The `dead` stay dead; the `revived` are kept alive at first, however dark it is where they start.
+    The `revived` are kept alive at first, however dark it is where they start.
     """
-    pins = np.full(start.shape, np.nan) if pins is None else pins
+    marks = marks or Marks.none(image)
+    lattice, pins = image.lattice, marks.pins
     # 0 for a crystal that is taken to be dead, 1 for one alive, NaN where the flood decides.
-    known = np.full(start.shape[:2], np.nan) if dead is None else np.where(dead, 0, np.nan)
-    known = known if alive is None else np.where(alive, 1, known)
+    known = np.select([marks.dead, marks.alive], [0, 1], np.nan)
     hoped = known if revived is None else np.where(revived, 1, known)
     state, bins = _start(image, np.where(np.isnan(pins), start, pins), hoped), image.counts.size
     stages, previous, converged = [(hoped, _STIFF), (known, _FREE)], state.centres, False
     for done in range(1, (iterations or MAX_ITERATIONS) + 1):
         sums, flat, likelihood = expectation(
-            image.counts, state.gaussians(), state.background / bins, _FLOOR / bins
+            image.counts, state.gaussians(lattice), state.background / bins, _FLOOR / bins
         )
         before, state = state, _maximise(state, sums, flat, image, pins, *stages[0])
         step, previous = state.centres - previous, state.centres
-        reshaped = np.abs(np.log(state.shapes[..., ::2] / before.shapes[..., ::2])).mean()
+        reshaped = np.abs(np.log(state.shapes[:, ::2] / before.shapes[:, ::2])).mean()
         settled = np.abs(step / image.pitch).max() < _SETTLED
         if len(stages) > 1:
-            if settled or done >= MAX_ITERATIONS // 3:
+            if settled or done >= _STIFF_ITERATIONS:
                 stages.pop(0)
-        elif (converged := bool(settled and reshaped < 2 * _SETTLED)) and iterations is None:
+        elif (converged := bool(settled and reshaped < _RESHAPED)) and iterations is None:
             break
         # Where peaks overlap, EM creeps. Carrying on in the direction of the last step gets there sooner.
         if done > 1 and not settled:
             state.centres = state.centres + _MOMENTUM * step
-    gaussians = rebinned(state.gaussians(), image.binning)
+    gaussians = rebinned(state.gaussians(lattice), image.binning)
     gaussians[..., 1:3] += image.origin
     mixture = Mixture(image.flood_shape, gaussians, state.background)
-    return Fit(mixture, state.live.ravel() == 0, likelihood, done, converged)
+    return Fit(mixture, state.live == 0, likelihood, done, converged)

@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from petlut.calibration.numbering import growth, lattice
+from petlut.calibration.model.lattice import MAX_SIDE, Lattice
+from petlut.calibration.numbering import growth, placing, prior
 from petlut.calibration.numbering.cleaning import Image
 from petlut.calibration.numbering.peaks import CLEAR, Peaks, find_peaks
 from petlut.support.arrays import Floats
@@ -16,7 +17,13 @@ _BRIGHT = 1500  # counts per crystal from which fine smoothing comes first
 _FINE_FIRST = (0.13, 0.18, 0.1, 0.24)  # smoothing, in pitches
 _COARSE_FIRST = (0.2, 0.26, 0.15)
 _SEEDS = 3
+_FITS_TRIED = 3
 _MISFITS_TRIED = 2
+_RAGGED = 0.3  # an edge line with no more than this share of its peaks is no line
+_LEAST_GROWN = 0.6  # of the grid's rows and columns, for a lattice to be stretched to it
+_ABOUT_AS_MANY = 0.2  # by how much the peaks may differ in number from the crystals
+_LEAST_PLACED = 0.3  # of the crystals, for the rest to be placed from them
+_UNPINNED_PRECISION = 0.3  # in 1 / pitch²: how hard free centres resist following the pins
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,16 +42,22 @@ class Grown:
         """Nodes found, less nodes missed."""
         return 2 * self.found - self.nodes.size
 
+    @property
+    def lattice(self) -> Lattice:
+        return Lattice.of(self.nodes.shape)
+
     @cached_property
     def centres(self) -> Floats:
-        return lattice.completed(np.where(self.nodes[..., None] >= 0, self.peaks.points[self.nodes], np.nan))
+        nodes = self.nodes.ravel()
+        placed = np.where(nodes[:, None] >= 0, self.peaks.points[nodes], np.nan)
+        return prior.completed(self.lattice, placed)
 
 
 def _without_ragged_edges(nodes: growth.Nodes) -> growth.Nodes:
     """Drop edge lines that only a few stray peaks have opened."""
     while min(nodes.shape) > 2:
         filled = [(edge >= 0).mean() for edge in (nodes[0], nodes[-1], nodes[:, 0], nodes[:, -1])]
-        if min(filled) > 0.3:
+        if min(filled) > _RAGGED:
             break
         nodes = (nodes[1:], nodes[:-1], nodes[:, 1:], nodes[:, :-1])[np.argmin(filled)]
     return nodes
@@ -53,9 +66,9 @@ def _without_ragged_edges(nodes: growth.Nodes) -> growth.Nodes:
 class Survey:
     """The peaks of an image at several scales, and the lattices that grow from them, each found on demand."""
 
-    def __init__(self, image: Image, grid: tuple[int, int]) -> None:
-        self.image, self.grid = image, grid
-        self.scales = _FINE_FIRST if image.counts.sum() > _BRIGHT * grid[0] * grid[1] else _COARSE_FIRST
+    def __init__(self, image: Image) -> None:
+        self.image, self.lattice = image, image.lattice
+        self.scales = _FINE_FIRST if image.counts.sum() > _BRIGHT * self.lattice.size else _COARSE_FIRST
         self._peaks: dict[float, Peaks] = {}
         self._grown: dict[tuple[float, int], Grown | None] = {}
 
@@ -68,7 +81,7 @@ class Survey:
     @cached_property
     def detail(self) -> Floats:
         """The image smoothed just enough for its counts."""
-        blur = np.clip(4 / np.sqrt(self.image.counts.sum() / np.prod(self.grid)), 0.05, 0.15)
+        blur = np.clip(4 / np.sqrt(self.image.counts.sum() / self.lattice.size), 0.05, 0.15)
         return ndimage.gaussian_filter(self.image.counts, self.image.pitch[::-1] * blur)
 
     def clear_peaks(self) -> int:
@@ -89,64 +102,44 @@ class Survey:
         seeds = growth.seeds(peaks.points, self.image.pitch, near)
         if len(seeds) <= attempt:
             return None
-        return Grown(peaks, _without_ragged_edges(growth.grow(peaks.points, seeds[attempt])))
+        nodes = _without_ragged_edges(growth.grow(peaks.points, seeds[attempt]))
+        return Grown(peaks, nodes[:MAX_SIDE, :MAX_SIDE])
 
     def starts(self) -> Iterator[Floats]:
         """Lattices that grew to the grid's size, then the best that must be resized, then quantiles."""
         misfits: dict[tuple[int, ...], Grown] = {}
         tried: set[tuple[float, int]] = set()
         for grown in self.lattices():
-            if grown.nodes.shape != self.grid:
+            if grown.lattice != self.lattice:
                 misfits[grown.nodes.shape] = max(
                     grown, misfits.get(grown.nodes.shape, grown), key=lambda g: g.worth
                 )
-            elif (key := (len(grown.peaks.points), grown.found)) not in tried and len(tried) < 3:
+            elif (key := (len(grown.peaks.points), grown.found)) not in tried and len(tried) < _FITS_TRIED:
                 tried.add(key)
                 yield grown.centres
         for grown in sorted(misfits.values(), key=lambda g: -g.worth)[:_MISFITS_TRIED]:
-            if (np.array(grown.nodes.shape) >= 0.6 * np.array(self.grid)).all():
-                yield self._resized(grown)
-        even, count = lattice.by_equal_counts(self.image, self.grid), self.grid[0] * self.grid[1]
+            if (np.array(grown.nodes.shape) >= _LEAST_GROWN * np.array(self.lattice.span)).all():
+                yield placing.resized(self.image, grown.lattice.split(grown.centres)[0], grown.nodes >= 0)
+        even, count = placing.by_equal_counts(self.image), self.lattice.size
         peaks = min(map(self.peaks, self.scales), key=lambda each: abs(len(each.points) - count))
-        if 0.8 * count <= len(peaks.points) <= 1.2 * count + 1:
-            yield lattice.snapped(even, peaks.points[np.argsort(-peaks.clarity)[:count]])
+        if (1 - _ABOUT_AS_MANY) * count <= len(peaks.points) <= (1 + _ABOUT_AS_MANY) * count + 1:
+            yield placing.snapped(self.lattice, even, peaks.points[np.argsort(-peaks.clarity)[:count]])
         yield even
 
-    def _resized(self, grown: Grown) -> Floats:
-        found = grown.nodes >= 0
-        counts = _cell_counts(self.image, grown.centres)
-        rows = lattice.with_rows(grown.centres, counts, found, self.grid[0])
-        across = (
-            np.broadcast_to(counts.sum(axis=0), rows.shape[:2]),
-            np.broadcast_to(found.mean(axis=0), rows.shape[:2]),
-        )
-        return lattice.with_rows(rows.swapaxes(0, 1), across[0].T, across[1].T, self.grid[1]).swapaxes(0, 1)
-
     def through(self, pins: Floats) -> Iterator[Floats]:
-        """Lattices numbered by the (rows, cols, 2) `pins`, NaN where there is none."""
-        where = np.argwhere(~np.isnan(pins[..., 0]))
-        points = pins[tuple(where.T)]
+        """Lattices numbered by the `pins`, which are NaN where there is none."""
+        pinned = ~np.isnan(pins[:, 0])
         for grown in sorted(self.lattices(), key=lambda g: -g.worth)[:1]:
             # Each pin says by how much the grown numbering is off; most pins decide, the rest overrule.
-            nearest = lattice.nearest_of(points, grown.centres.reshape(-1, 2))
-            offsets = where - np.stack(np.unravel_index(nearest, grown.nodes.shape), axis=1)
-            choices, votes = np.unique(offsets, axis=0, return_counts=True)
-            placed = np.argwhere(grown.nodes >= 0) + choices[np.argmax(votes)]
-            inside = ((placed >= 0) & (placed < self.grid)).all(axis=1)
+            nearest = placing.nearest_of(pins[pinned], grown.centres)
+            offsets = self.lattice.places[pinned] - grown.lattice.places[nearest]
+            choices, votes = np.unique(offsets[:, ::-1], axis=0, return_counts=True)
+            ids = self.lattice.at(grown.lattice.places + choices[np.argmax(votes), ::-1])
+            placed = (ids >= 0) & (grown.nodes.ravel() >= 0)
             centres = np.full(pins.shape, np.nan)
-            centres[tuple(placed[inside].T)] = grown.centres[grown.nodes >= 0][inside]
-            if inside.sum() >= 0.3 * centres[..., 0].size:
-                yield lattice.completed(centres)
-        even = lattice.by_equal_counts(self.image, self.grid)
-        pull = np.nan_to_num(pins - even)
-        yield even + lattice.smoothed(pull, np.where(np.isnan(pins), 0.3, lattice.FIXED))
-
-
-def _cell_counts(image: Image, centres: Floats) -> Floats:
-    """The counts nearest to each centre."""
-    from scipy.spatial import KDTree
-
-    row, col = np.nonzero(image.counts)
-    _, nearest = KDTree(centres.reshape(-1, 2)).query(np.stack([col, row], axis=1) + 0.5)
-    counts = np.bincount(nearest, image.counts[row, col], centres[..., 0].size)
-    return counts.astype(float).reshape(centres.shape[:2])
+            centres[ids[placed]] = grown.centres[placed]
+            if placed.sum() >= _LEAST_PLACED * len(centres):
+                yield prior.completed(self.lattice, centres)
+        even = placing.by_equal_counts(self.image)
+        precision = np.where(np.isnan(pins), _UNPINNED_PRECISION, prior.FIXED)
+        yield even + prior.smoothed(self.lattice, np.nan_to_num(pins - even), precision)

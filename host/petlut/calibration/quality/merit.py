@@ -19,9 +19,9 @@ def measure(
     return Crystals(
         counts=np.bincount(table.ravel(), flood.ravel(), len(xx)).astype(float),
         width=_FWHM * (xx * yy - xy * xy) ** 0.25,
-        peak_to_valley=peak_to_valley(best.sheet, survey.detail).ravel(),
+        peak_to_valley=peak_to_valley(best.sheet, survey.detail),
         error=best.fit.mixture.errors(table),
         dead=best.fit.dead,
-        merged=best.verdict.merged.ravel(),
-        doubtful=best.verdict.doubtful.ravel(),
+        merged=best.verdict.merged,
+        doubtful=best.verdict.doubtful,
     )

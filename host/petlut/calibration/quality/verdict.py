@@ -5,11 +5,13 @@ regular. Every way of going wrong breaks one of these, and the crystals where it
 """
 
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import ndimage
 
+from petlut.calibration.model.lattice import Lattice
+from petlut.calibration.numbering import neighbours
+from petlut.calibration.numbering.marks import Marks
 from petlut.calibration.numbering.peaks import CLEAR
 from petlut.calibration.numbering.starts import Survey
 from petlut.calibration.quality import evidence
@@ -19,7 +21,8 @@ from petlut.support.sentences import listed
 
 _OF_A_LINE = 0.4  # a fault of more than this share of a row or column is a fault of the line
 _MOST_DEAD = 0.15
-_LEAST_CONTRAST = 1.04  # peak to valley
+_LEAST_CONTRAST = 1.04  # peak to valley, which `_CONTRAST_PERCENTILE` of the crystals may fall short of
+_CONTRAST_PERCENTILE = 70
 _FAINT = 0.55  # of the neighbours' counts
 
 
@@ -37,27 +40,39 @@ class Verdict:
 
 
 class _Doubts:
-    def __init__(self, grid: tuple[int, int]) -> None:
+    def __init__(self, lattice: Lattice) -> None:
+        self.lattice = lattice
         self.sentences: list[str] = []
-        self.crystals = np.zeros(grid, bool)
+        self.crystals = np.zeros(lattice.size, bool)
 
     def about_crystals(self, sentence: str, mask: Mask) -> None:
         if (mask & ~self.crystals).any():
             self.sentences.append(sentence.format(listed("crystal", mask & ~self.crystals)))
             self.crystals |= mask
 
-    def about_lines(self, sentence: str, rows: NDArray[np.bool_], cols: NDArray[np.bool_]) -> None:
-        both = (("row", rows), ("column", cols))
-        if names := [listed(noun, lines) for noun, lines in both if lines.any()]:
+    def about_lines(self, sentence: str, flags: Mask) -> None:
+        """`flags` has a value for each of the lattice's lines."""
+        groups: dict[tuple[str, int], Mask] = {}
+        for line in compress(self.lattice.lines, flags):
+            groups.setdefault((line.kind, line.layer), np.zeros(len(flags), bool))[line.number] = True
+            self.crystals[line.crystals] = True
+        names = [
+            listed(kind, numbers) + f" of layer {layer}" * self.lattice.layered
+            for (kind, layer), numbers in groups.items()
+        ]
+        if names:
             self.sentences.append(sentence.format(" and ".join(names)))
-            self.crystals |= rows[:, None] | cols
 
     def about_much_of_lines(self, sentence: str, in_rows: Mask, in_cols: Mask) -> None:
-        self.about_lines(sentence, in_rows.mean(axis=1) > _OF_A_LINE, in_cols.mean(axis=0) > _OF_A_LINE)
+        on_line = neighbours.on_line(self.lattice)
+        is_row = [line.kind == "row" for line in self.lattice.lines]
+        share = np.where(is_row, on_line @ in_rows, on_line @ in_cols) / on_line.sum(axis=1)
+        self.about_lines(sentence, share > _OF_A_LINE)
 
 
-def judge(sheet: Sheet, survey: Survey, vouched: Mask, converged: bool) -> Verdict:
-    """`vouched` marks the crystals that a person has pinned or declared dead."""
+def judge(sheet: Sheet, survey: Survey, marks: Marks, converged: bool) -> Verdict:
+    lattice, vouched = sheet.lattice, marks.vouched
+    near = neighbours.window(lattice, "constant")
     # A peak counts at whichever smoothing shows it; strays are taken from the one that suits the flood best.
     matches = []
     for scale in survey.scales:
@@ -67,38 +82,37 @@ def judge(sheet: Sheet, survey: Survey, vouched: Mask, converged: bool) -> Verdi
     clarity = np.max([each.clarity for each in matches], axis=0)
     _, strays, beside_strays = max(matches, key=lambda each: (each.clarity > CLEAR).sum())
     seen, dead = clarity > 0, ~sheet.live
-    detail = survey.detail
-    in_rows, fused_rows = evidence.merged_rows(sheet, detail)
-    in_cols, fused_cols = (mask.T for mask in evidence.merged_rows(sheet.transposed(), detail.T))
+    in_rows, in_cols, fused = evidence.merging(sheet, survey.detail)
     merged = in_rows | in_cols
     faint = dead | (~seen & (sheet.relative_counts() < _FAINT))
     doubled = evidence.doubled(sheet, dead & ~vouched)
-    unproven = faint & ndimage.binary_dilation(doubled, border_value=1)
+    unproven = faint & neighbours.flagged(doubled, near[:, neighbours.CROSS], beyond=True).any(axis=1)
 
     irregular = evidence.irregular(sheet, merged)
-    contradicted = beside_strays | irregular | ((doubled | fused_rows | fused_cols) & ~vouched)
+    contradicted = beside_strays | irregular | ((doubled | fused) & ~vouched)
 
-    doubts = _Doubts(vouched.shape)
+    doubts = _Doubts(lattice)
     doubts.about_much_of_lines(
         "Merged, and told apart only by their counts: {}.", in_rows & ~vouched, in_cols & ~vouched
     )
     unseen = ~seen & ~vouched & ~doubts.crystals
     doubts.about_much_of_lines("Few peaks or none show in {}.", unseen, unseen)
     doubts.about_lines(
-        "Twice the usual counts, as of two lines in one, lie in {}.",
-        evidence.heavy_rows(sheet),
-        evidence.heavy_rows(sheet.transposed()),
+        "Twice the usual counts, as of two lines in one, lie in {}.", evidence.heavy_lines(sheet)
     )
     doubts.about_crystals("A peak that belongs to no crystal lies beside {}.", beside_strays)
     doubts.about_crystals("The lattice is out of shape at {}.", irregular)
     doubts.about_crystals("A neighbour that seems dead may be hidden in {}.", doubled & ~vouched)
-    doubts.about_crystals("Too close to be told apart: {}.", (fused_rows | fused_cols) & ~vouched)
+    doubts.about_crystals("Too close to be told apart: {}.", fused & ~vouched)
     doubts.about_crystals("Faint, and without a peak: {}.", faint & sheet.live & ~vouched)
-    patch = ndimage.uniform_filter(1.0 * unseen, 3, mode="constant") > 0.5
+    patch = neighbours.flagged(unseen, near).mean(axis=1) > 0.5
     doubts.about_crystals("No peaks can be told apart around {}.", patch)
     if (dead & ~vouched).sum() > max(1, _MOST_DEAD * dead.size):
         doubts.about_crystals("Too many seem dead: {}.", dead & ~vouched)
-    flat = bool(np.percentile(evidence.peak_to_valley(sheet, survey.peaks().smooth), 70) < _LEAST_CONTRAST)
+    flat = bool(
+        np.percentile(evidence.peak_to_valley(sheet, survey.peaks().smooth), _CONTRAST_PERCENTILE)
+        < _LEAST_CONTRAST
+    )
     if flat:
         doubts.sentences.append("The flood shows no valleys between most of these crystals.")
     if not converged:

@@ -1,0 +1,98 @@
+"""Each doubt, raised by a planted fault. The fit is planted too, so that no search can mend it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import petlut
+from petlut.calibration.model.lattice import Lattice
+from petlut.calibration.model.mixture import Mixture
+from petlut.calibration.numbering import em
+from petlut.calibration.numbering.cleaning import checked_flood, prepare
+from petlut.calibration.numbering.marks import Marks
+from petlut.calibration.numbering.search import Candidate
+from petlut.calibration.numbering.starts import Survey
+
+LATTICE, SHAPE, PITCH, WIDTH = Lattice.of("8x8"), (160, 160), 16, 2.5
+WEIGHT, X, Y, XX, YY = 0, 1, 2, 3, 5
+
+
+def planted(*changes, lattice=LATTICE):
+    """Round peaks on a square lattice. A change is (crystals, parameter, value)."""
+    peaks = np.tile([1, 0, 0, WIDTH**2, 0, WIDTH**2], (lattice.size, 1))
+    peaks[:, X : Y + 1] = 24 + PITCH * lattice.places
+    for crystals, parameter, value in changes:
+        peaks[crystals, parameter] = value
+    return peaks
+
+
+def flood_of(peaks):
+    return np.random.default_rng(0).poisson(3e5 * Mixture(SHAPE, peaks[:, None], 0.5).density(SHAPE))
+
+
+def doubts(fitted, shown=None, corrections=None, lattice=LATTICE):
+    survey = Survey(prepare(checked_flood(flood_of(fitted if shown is None else shown)), lattice))
+    fit = em.Fit(Mixture(SHAPE, fitted[:, None]), fitted[:, WEIGHT] < 0.02, 0, 1, converged=True)
+    marks = Marks.of(corrections or petlut.Corrections(), survey.image)
+    return " ".join(Candidate.of(fit, survey, marks).verdict.doubts)
+
+
+def test_a_regular_lattice_with_a_dead_crystal_raises_no_doubt():
+    assert doubts(planted((27, WEIGHT, 0.01))) == ""
+
+
+ROW_0, ROW_3 = np.arange(8), np.arange(24, 32)
+PATCH = [18, 19, 20, 26, 27, 28, 34, 35, 36]
+FAULTS = {
+    "Merged, and told apart only by their counts: rows 0, 1.": planted((ROW_0, Y, 36)),
+    "Few peaks or none show in row 0.": planted((ROW_0, WEIGHT, 0.01)),
+    "Twice the usual counts, as of two lines in one, lie in row 3.": planted((ROW_3, WEIGHT, 2)),
+    "The lattice is out of shape at crystals 0, 1, 8, 9.": planted((0, X, 5)),
+    "A neighbour that seems dead may be hidden in crystal 28.": planted((27, WEIGHT, 0.01), (28, WEIGHT, 2)),
+    "Too close to be told apart: crystals 27, 28.": planted(([27, 28], XX, 81)),
+    "Too many seem dead: crystals 1, 7, 12": planted(([1, 7, 12, 18, 24, 30, 35, 41, 47, 52], WEIGHT, 0.01)),
+}
+
+
+@pytest.mark.parametrize("sentence", FAULTS)
+def test_a_fault_of_the_block_is_named(sentence):
+    assert sentence in doubts(FAULTS[sentence])
+
+
+def test_a_peak_without_a_crystal_is_named():
+    shown = np.vstack([planted(), [1, 10, 24, WIDTH**2, 0, WIDTH**2]])
+    assert doubts(planted(), shown) == "A peak that belongs to no crystal lies beside crystal 0."
+
+
+def test_a_faint_crystal_without_a_peak_is_named():
+    found = doubts(planted((27, WEIGHT, 0.4)), planted((27, WEIGHT, 1e-6)))
+    assert found == "Faint, and without a peak: crystal 27."
+
+
+def test_a_patch_without_peaks_is_named():
+    found = doubts(planted(), planted((PATCH, WEIGHT, 1e-6)))
+    assert "No peaks can be told apart around crystals 19, 26, 27, 28, 35." in found
+
+
+def test_a_flood_without_valleys_is_named():
+    assert "no valleys" in doubts(planted((slice(None), XX, 100), (slice(None), YY, 100)))
+
+
+def test_a_fit_that_did_not_settle_is_not_ok(monkeypatch):
+    monkeypatch.setattr(em, "MAX_ITERATIONS", 1)
+    result = petlut.calibrate(flood_of(planted()), LATTICE)
+    assert (result.status, result.reason) == ("review", "The fit did not settle.")
+
+
+def test_an_acceptance_does_not_pass_to_another_fit():
+    accepted = petlut.Corrections(accepted=True)
+    result = petlut.calibrate(flood_of(planted((ROW_0, WEIGHT, 1e-6))), LATTICE, corrections=accepted)
+    assert (result.status, result.corrections) == ("review", replace(accepted, accepted=False))
+
+
+def test_a_crystal_that_is_marked_alive_is_not_called_dead():
+    flood = flood_of(planted((27, WEIGHT, 0.05)))
+    assert petlut.calibrate(flood, LATTICE).crystals.dead[27]
+    alive = petlut.calibrate(flood, LATTICE, corrections=petlut.Corrections(alive=frozenset({27})))
+    assert not alive.crystals.dead.any()
