@@ -37,9 +37,9 @@ def install(extras: str) -> None:
 
 
 def install_programs() -> None:
-    """Icarus Verilog for the cocotb benches, and Chromium for the tests of pages."""
-    found = {"iverilog": shutil.which("iverilog"), "chromium": any(map(shutil.which, BROWSERS))}
-    missing = [name for name, there in found.items() if not there]
+    """Icarus Verilog for the cocotb benches, Verilator as a linter, and Chromium for the tests of pages."""
+    programs = {"iverilog": ["iverilog"], "verilator": ["verilator"], "chromium": BROWSERS}
+    missing = [package for package, names in programs.items() if not any(map(shutil.which, names))]
     if not missing:
         return
     print(f"Installing {' and '.join(missing)}", flush=True)
@@ -50,7 +50,7 @@ def install_programs() -> None:
     elif shutil.which("dnf"):
         run(*sudo, "dnf", "install", "-y", *missing)
     elif shutil.which("brew"):
-        run("brew", "install", "icarus-verilog")
+        run("brew", "install", "icarus-verilog", "verilator")
         run(BIN / "playwright", "install", "chromium")
     else:
         sys.exit(f"Install {' and '.join(missing)} with this system's package manager, then run this again.")

@@ -10,6 +10,7 @@ from .board.validation import validate as validate
 from .calibration.calibrator import calibrate as calibrate
 from .calibration.drift import measure_drift as measure_drift
 from .calibration.export import export_table as export_table
+from .calibration.model.lattice import Lattice as Lattice
 from .calibration.model.table_file import load_table as load_table
 from .calibration.model.table_file import save_table as save_table
 from .calibration.recording import calibrate_events as calibrate_events
@@ -26,6 +27,7 @@ from .formats.options import InputOptions as InputOptions
 from .report.drawing import save_picture as save_picture
 from .report.review import Review as Review
 from .report.scanner import calibrate_scanner as calibrate_scanner
+from .report.scanner import write_report as write_report
 from .support.errors import CalibrationError as CalibrationError
 from .support.errors import InputError as InputError
 from .support.errors import LinkError as LinkError

@@ -65,7 +65,8 @@ def test_events_give_photopeaks(calibrate, summary):
     assert float(summary()["events"]["photopeak"]) == pytest.approx(np.median(block.photopeaks), 0.02)
     assert "Energy resolution" in Path("out/report.html").read_text()
     assert "up to date" in calibrate("events.npy", "--window", 400, 600).err
-    calibrate("events.npy")
+    assert "up to date" in calibrate("events.npy").err
+    calibrate("events.npy", "--fresh")
     assert table("events").energy.window_kev == (425, 650)
 
 

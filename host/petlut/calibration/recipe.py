@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from petlut.calibration.calibrator import calibrate
 from petlut.calibration.methods import DEFAULT_METHOD, METHODS
 from petlut.calibration.model.energy import Energy
+from petlut.calibration.model.lattice import Grid, Lattice
 from petlut.calibration.result import Calibration, Corrections
-from petlut.contract.energy import checked_window
+from petlut.contract.energy import SOURCES, checked_window
 from petlut.contract.readout import Readout, checked_bits
 from petlut.formats.events import Recording
 from petlut.formats.options import InputOptions
@@ -34,7 +35,7 @@ def digest(value: object) -> str:
 
 @dataclass(frozen=True)
 class Recipe:
-    grid: tuple[int, int]
+    grid: "Grid | None"
     method: str = DEFAULT_METHOD
     bits: int | None = None
     readout: Readout = field(default_factory=Readout)
@@ -43,6 +44,7 @@ class Recipe:
     options: InputOptions = field(default_factory=InputOptions)
     photopeak_only: bool = False
     window_kev: tuple[int, int] = Energy.window_kev
+    source: str | None = None
 
     def __post_init__(self) -> None:
         """Refuse at once what would otherwise fail every block of a scanner, one by one."""
@@ -52,11 +54,14 @@ class Recipe:
             checked_bits(self.bits)
         if self.downsample < 1 or not self.noise_floor >= 0:
             raise InputError("The down-sampling factor must be 1 or more, and the noise floor 0 or more.")
-        checked_window(self.window_kev)
+        if self.source not in (None, *SOURCES):
+            raise InputError(f"The source is one of {', '.join(SOURCES)}, not {self.source!r}.")
+        object.__setattr__(self, "window_kev", checked_window(self.window_kev))
+        object.__setattr__(self, "grid", None if self.grid is None else Lattice.of(self.grid))
 
     def _arguments(self, *, events: bool) -> dict[str, Any]:
         names = ["method", "bits", "readout", "downsample", "noise_floor"]
-        names += ["photopeak_only", "window_kev"] if events else []
+        names += ["photopeak_only", "window_kev", "source"] if events else []
         return {name: getattr(self, name) for name in names}
 
     def digest(self, data: Data, like: str | None) -> str:

@@ -1,9 +1,11 @@
 """Make a crystal table for each flood or recording, with a summary and a report.
 
-A rerun into the same folder does only what has changed, and keeps the corrections made in review.
+A rerun into the same folder does only what has changed. It keeps the readout, the window, the source and the
+corrections made in review, and a copy of every table that it replaces.
 """
 
 import argparse
+import re
 import shlex
 import sys
 from collections import Counter
@@ -37,18 +39,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--window",
         nargs=2,
         type=int,
-        default=(425, 650),
         metavar=("LOW", "HIGH"),
         help="the energy window in keV, for tables made from events (default: 425 650)",
     )
-    add("--fresh", action="store_true", help="redo every block, without the corrections of earlier runs")
+    add(
+        "--source",
+        type=lambda text: re.sub(r"[\s_-]", "", text.lower()),
+        metavar="NAME",
+        help="ge68, na22, cs137 or lu176 (default: any positron emitter)",
+    )
+    add(
+        "--fresh",
+        action="store_true",
+        help="redo every block, forgetting earlier settings and corrections",
+    )
     add("-j", "--jobs", type=int, metavar="N", help="processes to use (default: one per core)")
     options.add_readout(parser)
     options.add_inputs(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from petlut.calibration.scanner.folder import worst_first
+    from petlut.calibration.scanner.summary import worst_first
     from petlut.report.blocks import REPORT
     from petlut.report.scanner import calibrate_scanner
 
@@ -58,12 +69,13 @@ def run(args: argparse.Namespace) -> int:
         args.output,
         method=args.method,
         bits=args.bits,
-        readout=options.readout(args),
+        readout=options.readout_changes(args),
         downsample=args.downsample,
         noise_floor=args.noise_floor,
         options=options.input_options(args),
         photopeak_only=args.photopeak_only,
-        window_kev=tuple(args.window),
+        window_kev=args.window and tuple(args.window),
+        source=args.source,
         like=args.like,
         pins=args.pins,
         fresh=args.fresh,

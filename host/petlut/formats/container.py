@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from petlut.support.errors import InputError
-from petlut.support.files import PathLike, write_atomically
+from petlut.support.files import PathLike
 
 MAGIC = b"\x89PLUT\r\n\x1a"
-VERSION = 1
+VERSION = 2  # it only adds keys and arrays to version 1, so one reader serves both
 MAX_BYTES = 256 << 20  # of the file, and of its arrays unpacked; the largest flood and table take 96 MiB
 
 _PREFIX = struct.Struct("<8sII")
@@ -24,15 +24,15 @@ _DIGEST = hashlib.sha256().digest_size
 _TYPES = ("<u2", "<f4", "<f8", "|b1")
 
 
-def write_container(path: PathLike, header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> None:
+def packed(header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> bytes:
     stored = {
         name: np.ascontiguousarray(array, array.dtype.newbyteorder("<")) for name, array in arrays.items()
     }
     index = [{"name": name, "type": array.dtype.str, "shape": array.shape} for name, array in stored.items()]
     text = json.dumps({**header, "arrays": index}, sort_keys=True, allow_nan=False).encode()
-    packed = zlib.compress(b"".join(array.tobytes() for array in stored.values()), level=1)
-    body = _PREFIX.pack(MAGIC, VERSION, len(text)) + text + packed
-    write_atomically(path, body + hashlib.sha256(body).digest())
+    data = zlib.compress(b"".join(array.tobytes() for array in stored.values()), level=1)
+    body = _PREFIX.pack(MAGIC, VERSION, len(text)) + text + data
+    return body + hashlib.sha256(body).digest()
 
 
 def read_container(path: PathLike) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
@@ -51,8 +51,10 @@ def read_container(path: PathLike) -> tuple[dict[str, Any], dict[str, NDArray[An
             f"{path} is cut short or corrupted: its checksum is wrong. Copy it or calibrate again."
         )
     _, version, length = _PREFIX.unpack_from(body)
-    if version != VERSION:
-        raise InputError(f"{path} has format version {version}; this petlut reads {VERSION}. Upgrade petlut.")
+    if not 1 <= version <= VERSION:
+        raise InputError(
+            f"{path} has format version {version}; this petlut reads 1 to {VERSION}. Upgrade petlut."
+        )
     header = json.loads(body[_PREFIX.size : _PREFIX.size + length])
     data = bytearray(zlib.decompressobj().decompress(body[_PREFIX.size + length :], MAX_BYTES))
     arrays, offset = {}, 0

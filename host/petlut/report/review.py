@@ -1,29 +1,37 @@
 """Reviewing a folder of tables: refit a block under a person's corrections, and record their decision."""
 
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from petlut.calibration.model.table_file import load_table, save_table
+from petlut.calibration.model.table_file import load_table
 from petlut.calibration.result import Calibration, Corrections, Status
-from petlut.calibration.scanner.corrections import decide, refit
+from petlut.calibration.scanner.corrections import decide
 from petlut.calibration.scanner.folder import SUFFIX, BlockRow, TableFolder, stamp, table_names, worst_first
+from petlut.calibration.scanner.refit import refit
 from petlut.report.blocks import write_block_page
 from petlut.report.scanner import write_report
 from petlut.support.errors import InputError
-from petlut.support.files import PathLike
+from petlut.support.files import PathLike, replacing_together
 
 # Undo and accept ask again for fits that were just made.
 _REMEMBERED_FITS = 16
 
 
+class TableChangedError(InputError):
+    """Corrections were made on a table that has since been replaced."""
+
+
 @lru_cache(_REMEMBERED_FITS)
 def _fit(
-    table: Path, version: str, pins: tuple[tuple[int, tuple[float, float]], ...], dead: frozenset[int]
+    table: Path,
+    version: str,
+    pins: tuple[tuple[int, tuple[float, float]], ...],
+    dead: frozenset[int],
+    alive: frozenset[int],
 ) -> Calibration:
-    saved = load_table(table)
-    if dict(pins) == dict(saved.corrections.pins) and dead == saved.corrections.dead:
-        return saved
-    return refit(saved, Corrections(dict(pins), dead))
+    saved, corrections = load_table(table), Corrections(dict(pins), dead, alive=alive)
+    return saved if corrections == replace(saved.corrections, accepted=False) else refit(saved, corrections)
 
 
 class Review:
@@ -40,6 +48,11 @@ class Review:
         """The blocks that have a table, worst first."""
         return [row for row in worst_first(self._rows) if row.status != Status.FAILED]
 
+    @property
+    def failed(self) -> list[BlockRow]:
+        """The blocks whose last input gave no table."""
+        return [row for row in self._rows if row.status == Status.FAILED]
+
     def version(self, block: str) -> str:
         """A mark of the block's table file, which changes whenever the file does."""
         if block not in table_names(self._folder.path):
@@ -55,11 +68,17 @@ class Review:
         """
         current = self.version(block)
         if version not in (None, current):
-            raise InputError(f"The table of {block} has changed on disk. Reload the page to see it.")
+            raise TableChangedError(f"The table of {block} has changed on disk. Reload the page to see it.")
         if corrections is None:
             return load_table(self._folder.table(block))
         pins = tuple(sorted(corrections.pins.items()))
-        return _fit(self._folder.table(block).resolve(), current, pins, frozenset(corrections.dead))
+        return _fit(
+            self._folder.table(block).resolve(),
+            current,
+            pins,
+            frozenset(corrections.dead),
+            frozenset(corrections.alive),
+        )
 
     def save(
         self,
@@ -69,9 +88,14 @@ class Review:
         *,
         accepted: bool,
     ) -> Calibration:
-        """Record the block as accepted or as still in doubt, in its table, the summary and the report."""
-        result = decide(self.fit(block, corrections, version), accepted=accepted)
-        save_table(result, self._folder.table(block))
-        write_block_page(self._folder, block, result)
-        self._rows = write_report(self._folder.path, [BlockRow.of(block, result)])
+        """Record the block as accepted or as still in doubt, in its table, the summary and the report.
+
+        All three change, or none does.
+        """
+        with self._folder.locked(), replacing_together():
+            result = decide(self.fit(block, corrections, version), accepted=accepted)
+            self._folder.store(block, result)
+            write_block_page(self._folder, block, result)
+            rows = write_report(self._folder.path, [BlockRow.of(block, result)])
+        self._rows = rows
         return result

@@ -1,12 +1,14 @@
 """A scanner's calibration from files to folder: tables, summary.csv and the report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from petlut.calibration.numbering.cleaning import checked_grid
+from petlut.calibration.model.lattice import Grid
 from petlut.calibration.recipe import Recipe
 from petlut.calibration.scanner.batch import Batch
 from petlut.calibration.scanner.folder import BlockRow, TableFolder
+from petlut.calibration.scanner.settings import Settings
 from petlut.calibration.scanner.sources import Inputs, as_paths, find_sources
 from petlut.contract.readout import Readout
 from petlut.formats.options import DEFAULTS, InputOptions
@@ -27,17 +29,18 @@ def write_report(directory: PathLike, fresh: Sequence[BlockRow] = ()) -> list[Bl
 
 def calibrate_scanner(
     inputs: Inputs,
-    grid: tuple[int, int],
+    grid: Grid,
     directory: PathLike,
     *,
     method: str = Recipe.method,
     bits: int | None = None,
-    readout: Readout | None = None,
+    readout: Readout | Mapping[str, Any] | None = None,
     downsample: int = 1,
     noise_floor: float = 0.0,
     options: InputOptions = DEFAULTS,
     photopeak_only: bool = False,
-    window_kev: tuple[int, int] = Recipe.window_kev,
+    window_kev: tuple[int, int] | None = None,
+    source: str | None = None,
     like: PathLike | None = None,
     pins: PathLike | None = None,
     fresh: bool = False,
@@ -49,22 +52,24 @@ def calibrate_scanner(
     or a folder of tables named as the blocks; `pins` is a CSV of known centres. Blocks that are up to date
     are left alone, and the others keep their corrections, unless `fresh`. An unusable block is a `failed`
     row, except that a file given alone raises its error and changes nothing.
+
+    `readout` is a whole one, or some of its fields by name. What is not given of the readout, the window
+    and the source is taken from `like`, or else from the block's earlier table.
     """
     folder, paths = TableFolder.at(directory), as_paths(inputs)
     recipe = Recipe(
-        checked_grid(grid),
+        grid,
         method,
         bits,
-        readout or Readout(),
-        downsample,
-        float(noise_floor),
-        options,
-        photopeak_only,
-        window_kev,
+        downsample=downsample,
+        noise_floor=float(noise_floor),
+        photopeak_only=photopeak_only,
     )
-    sources = find_sources(paths, recipe.options, skip=[folder.summary, *([pins] if pins else [])])
+    settings = Settings(recipe, readout or {}, window_kev, source)
+    skip = [folder.summary, *([pins] if pins else [])]
+    sources = find_sources(paths, options, skip, None if fresh else folder.remembered_options())
     alone = len(sources) == 1 and sources[0].path in paths
-    rows = Batch(folder, recipe, refresh_block_page, fresh).run(
+    rows = Batch(folder, settings, refresh_block_page, fresh).run(
         sources, Path(like) if like else None, Path(pins) if pins else None, alone=alone, cores=jobs
     )
     write_report(directory, rows)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import petlut
-from petlut.formats.container import read_container, write_container
+from petlut.formats.container import packed, read_container
 from petlut_sim.detector import make_block
 from petlut_sim.families import FAMILIES
 
@@ -61,7 +61,7 @@ def test_a_file_of_format_1_opens_whole():
 def test_the_documented_layout_is_enough_to_read_it(saved):
     data = saved.read_bytes()
     magic, version, length = struct.unpack_from("<8sII", data)
-    assert (magic, version, data[-32:]) == (b"\x89PLUT\r\n\x1a", 1, hashlib.sha256(data[:-32]).digest())
+    assert (magic, version, data[-32:]) == (b"\x89PLUT\r\n\x1a", 2, hashlib.sha256(data[:-32]).digest())
     first = json.loads(data[16 : 16 + length])["arrays"][0]
     table = np.frombuffer(zlib.decompress(data[16 + length : -32]), first["type"], np.prod(first["shape"]))
     assert np.array_equal(table, petlut.load_table(saved).table.ravel())
@@ -80,9 +80,9 @@ def test_every_cut_and_flipped_bit_is_refused(saved, tmp_path):
 
 def test_a_later_format_asks_for_an_upgrade(saved, tmp_path):
     body = bytearray(saved.read_bytes()[:-32])
-    body[8] = 2
+    body[8] = 3
     (tmp_path / "new.plut").write_bytes(body + hashlib.sha256(body).digest())
-    with pytest.raises(petlut.InputError, match=r"version 2.*Upgrade"):
+    with pytest.raises(petlut.InputError, match=r"version 3.*Upgrade"):
         petlut.load_table(tmp_path / "new.plut")
 
 
@@ -92,6 +92,6 @@ def test_nonsense_under_a_right_checksum_is_refused(saved, tmp_path, name):
     arrays[name] = {"table": arrays["table"] + 1, "gaussians": -arrays["gaussians"], "width": np.ones(2)}[
         name
     ]
-    write_container(tmp_path / "odd.plut", header, arrays)
+    (tmp_path / "odd.plut").write_bytes(packed(header, arrays))
     with pytest.raises(petlut.InputError, match="not a sound table"):
         petlut.load_table(tmp_path / "odd.plut")

@@ -1,12 +1,13 @@
 import pytest
 
 from petlut import InputError
-from petlut.calibration.scanner.corrections import read_pins
+from petlut.calibration.model.lattice import Lattice
+from petlut.calibration.scanner.pins_file import read_pins
 
 
 def read(tmp_path, text):
     (tmp_path / "pins.csv").write_text(text, encoding="utf-8")
-    return read_pins(tmp_path / "pins.csv", (4, 6))
+    return read_pins(tmp_path / "pins.csv", Lattice.of((4, 6)))
 
 
 @pytest.mark.parametrize(
@@ -31,7 +32,7 @@ def test_pins_of_several_blocks(tmp_path):
         ("x,y\n1,2\n", "which crystals"),
         ("crystal,x,y\n24,1,2\n", "line 2.*0 to 23"),
         ("row,col,x,y\n0,6,1,2\n", "from 0"),
-        ("crystal,row,col,x,y\n6,1,2,1,2\n", r"not row \* 6"),
+        ("crystal,row,col,x,y\n6,1,2,1,2\n", r"not in that row"),
         ("crystal,x,y\n3,1,2\n3,5,6\n", "line 3.*two places"),
         ("crystal,x,y\n3,1,2\n4,1,2\n", "line 3.*crystal 3"),
         ("block,crystal,x,y\n,3,1,2\n", "no name"),

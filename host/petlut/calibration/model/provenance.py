@@ -27,6 +27,9 @@ class Provenance:
     recipe: str | None = None
     like: str | None = None
     pins_file: str | None = None
+    # What a rerun inherits, also where no gains were found.
+    window_kev: tuple[int, int] | None = None
+    emitter: str | None = None  # `--source`
 
     # A person's part.
     pinned_by_file: tuple[int, ...] = ()  # the crystals whose pins came from `pins_file`

@@ -1,39 +1,48 @@
 """A calibration as a `.plut` file (docs/table-file.md)."""
 
 import zlib
-from dataclasses import asdict, fields
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from petlut.calibration.methods import METHODS
-from petlut.calibration.model.energy import Energy
+from petlut.calibration.model.energy import Energy, Spectra
+from petlut.calibration.model.imported import Imported
+from petlut.calibration.model.lattice import Lattice
 from petlut.calibration.model.mixture import Mixture
 from petlut.calibration.model.provenance import Provenance
 from petlut.calibration.result import Calibration, Corrections, Crystals, Status
 from petlut.contract.readout import Readout
-from petlut.formats.container import read_container, write_container
+from petlut.formats.container import packed, read_container
 from petlut.support.errors import InputError
-from petlut.support.files import PathLike
+from petlut.support.files import PathLike, write_atomically
 
 _PER_CRYSTAL = [field.name for field in fields(Crystals)]
 
 
 def save_table(calibration: Calibration, path: PathLike) -> None:
-    """Write a table file, atomically. Equal calibrations give equal bytes."""
-    energy, corrections = calibration.energy, calibration.corrections
+    """Write a table file, atomically."""
+    write_atomically(path, table_bytes(calibration))
+
+
+def table_bytes(calibration: Calibration) -> bytes:
+    """The contents of its table file. Equal calibrations give equal bytes."""
+    corrections = calibration.corrections
     header = {
-        "grid": calibration.grid,
+        "grid": calibration.lattice.stored(),
         "method": calibration.method,
         "status": calibration.status,
         "reason": calibration.reason,
         "estimated_error": calibration.estimated_error,
         "background": calibration.mixture.background,
-        "readout": asdict(calibration.readout),
+        "readout": calibration.readout.stored(),
         "window_kev": None,
         "pins": sorted([int(crystal), float(x), float(y)] for crystal, (x, y) in corrections.pins.items()),
         "marked_dead": sorted(map(int, corrections.dead)),
+        "marked_alive": sorted(map(int, corrections.alive)),
+        "strays": calibration.strays.tolist(),
         "accepted": corrections.accepted,
         "provenance": calibration.provenance.stored(),
     }
@@ -43,11 +52,11 @@ def save_table(calibration: Calibration, path: PathLike) -> None:
         "gaussians": calibration.mixture.gaussians,
     }
     arrays |= {name: getattr(calibration.crystals, name) for name in _PER_CRYSTAL}
-    if energy:
-        keys, per_crystal = energy.stored()
+    parts = calibration.energy, calibration.spectra, calibration.imported
+    for keys, more in (part.stored() for part in parts if part is not None):
         header |= keys
-        arrays |= per_crystal
-    write_container(path, header, arrays)
+        arrays |= more
+    return packed(header, arrays)
 
 
 def load_table(path: PathLike) -> Calibration:
@@ -61,9 +70,9 @@ def load_table(path: PathLike) -> Calibration:
 
 
 def _assembled(header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Calibration:
-    rows, cols = header["grid"]
+    lattice = Lattice.of(header["grid"])
     table, flood, gaussians = arrays.pop("table"), arrays.pop("flood"), arrays.pop("gaussians")
-    count = rows * cols
+    count, no_crystal = lattice.size, arrays.pop("no_crystal", None)
     if table.ndim != 2 or flood.ndim != 2 or table.dtype != np.uint16 or table.max() >= count:
         raise ValueError("the table does not match the grid")
     if gaussians.shape[::2] != (count, 6) or any(array.shape[:1] != (count,) for array in arrays.values()):
@@ -76,7 +85,7 @@ def _assembled(header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Calib
     if header["method"] not in METHODS:
         raise ValueError(f"the method {header['method']!r} is unknown")
     return Calibration(
-        (rows, cols),
+        lattice,
         table,
         flood,
         Mixture((flood.shape[0], flood.shape[1]), gaussians, header["background"]),
@@ -85,12 +94,16 @@ def _assembled(header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Calib
         header["reason"],
         header["estimated_error"],
         Crystals(**{name: arrays[name] for name in _PER_CRYSTAL}),
-        Readout(**header["readout"]),
+        Readout.restored(header["readout"]),
         Energy.restored(header, arrays),
         Corrections(
             {crystal: (x, y) for crystal, x, y in header["pins"]},
             frozenset(header["marked_dead"]),
             header["accepted"],
+            frozenset(header.get("marked_alive", ())),
         ),
         Provenance.restored(header["provenance"]),
+        np.array(header.get("strays", []), float).reshape(-1, 2),
+        Imported.restored(header, no_crystal, table.shape),
+        Spectra.restored(header, arrays),
     )

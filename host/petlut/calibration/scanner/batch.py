@@ -6,38 +6,28 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from petlut.calibration.model.provenance import Provenance
-from petlut.calibration.model.table_file import load_table, save_table
-from petlut.calibration.recipe import Data, Recipe, digest, flood_shape
-from petlut.calibration.result import Calibration, Corrections, Status
+from petlut.calibration.model.lattice import Lattice
+from petlut.calibration.model.table_file import load_table
+from petlut.calibration.result import Calibration, Status
+from petlut.calibration.scanner.block import Job, brought_up_to_date
 from petlut.calibration.scanner.corrections import (
     Pins,
-    followed,
-    inherited,
     is_corrected,
-    method_for,
-    read_pins,
-    with_decision_of,
 )
 from petlut.calibration.scanner.folder import SUFFIX, BlockRow, TableFolder, stamp
-from petlut.calibration.scanner.sources import Source, explain, file_digest, fingerprint, printable
+from petlut.calibration.scanner.pins_file import read_pins
+from petlut.calibration.scanner.settings import Settings
+from petlut.calibration.scanner.sources import Source, explain, printable
 from petlut.calibration.scanner.workers import check_cores, run_all
-from petlut.contract.readout import DEFAULT_COORD_BITS
 from petlut.support.errors import CalibrationError, InputError, PetlutError
 
 _log = logging.getLogger(__name__)
 
 
-class _Job(NamedTuple):
-    block: str
-    source: Source
-    like: Path | None
-    pins: Pins
-
-
 class _Outcome(NamedTuple):
     row: BlockRow
     reused: bool = False
+    set_aside: str | None = None
 
 
 @dataclass(frozen=True)
@@ -45,7 +35,7 @@ class Batch:
     """Brings blocks up to date in `folder`. `finish` is called with each block's table, in its worker."""
 
     folder: TableFolder
-    recipe: Recipe
+    settings: Settings
     finish: Callable[[TableFolder, str, Calibration], None]
     fresh: bool = False
 
@@ -55,68 +45,29 @@ class Batch:
         except (PetlutError, OSError):
             return None
 
-    def _amended(self, heir: Calibration, data: Data, like: Calibration | None, pins: Pins) -> Calibration:
-        """A fit under the corrections of the block's earlier table, and any new `pins`."""
-        side = 1 << max(self.recipe.bits or 0, DEFAULT_COORD_BITS)  # of a flood that is made from events
-        corrections = inherited(heir, flood_shape(data) or (side, side), pins)
-        recipe = replace(self.recipe, method=method_for(corrections, self.recipe.method))
-        like = like or (heir if is_corrected(heir) and not pins else None)
-        new = recipe.fit(data, like, corrections)
-        moved = followed(heir, new, pins)
-        return new if moved == corrections else recipe.fit(data, new, moved)
-
-    def _calibrated(self, job: _Job, old: Calibration | None) -> Calibration:
-        """The block's table: `old` itself if that is up to date."""
-        data = job.source.load()
-        like_digest = file_digest(job.like) if job.like else None
-        origin = fingerprint(data), self.recipe.digest(data, like_digest)
-        heir = old if old and old.grid == self.recipe.grid and not self.fresh else None
-        earlier = heir.provenance if heir else Provenance()
-        # Pins that the table has already taken in are not applied again, over what review made of them.
-        pins_digest = digest(sorted(job.pins.items()))
-        pins = job.pins if pins_digest != earlier.pins_file else {}
-        if heir and not pins and origin == (earlier.input, earlier.recipe):
-            return heir
-        like = load_table(job.like) if job.like else None
-        new = (
-            self._amended(heir, data, like, pins) if heir else self.recipe.fit(data, like, Corrections(pins))
-        )
-        provenance = replace(
-            new.provenance,
-            source=printable(job.source.path.name),
-            position=job.source.position,
-            input=origin[0],
-            recipe=origin[1],
-            like=like_digest,
-            pins_file=pins_digest if pins else earlier.pins_file,
-            pinned_by_file=tuple(sorted(pins)) or earlier.pinned_by_file,
-        )
-        new = replace(new, provenance=provenance)
-        return with_decision_of(heir, new) if heir else new
-
-    def _store(self, block: str, old: Calibration | None, new: Calibration) -> None:
-        worse = old is not None and old.status == Status.OK and new.status != Status.OK
-        misfit = old is not None and old.grid != new.grid and new.status != Status.OK and not self.fresh
-        if misfit and old and (worse or is_corrected(old)):
+    def _refuse_misfit(self, old: Calibration | None, new: Calibration) -> None:
+        """A mistyped grid must not cost a good table."""
+        misfit = old and old.lattice != new.lattice and new.status != Status.OK and not self.fresh
+        if misfit and old and (old.status == Status.OK or is_corrected(old)):
             raise CalibrationError(f"{new.reason} If the grid has really changed, add --fresh.")
-        replaceable = old and old.provenance.input and not worse and not is_corrected(old)
-        if not replaceable and self.folder.table(block).exists():
-            _log.warning("%s: the earlier table is kept as %s.", block, self.folder.set_aside(block))
-        save_table(new, self.folder.table(block))
 
-    def update(self, job: _Job) -> _Outcome:
+    def update(self, job: Job, *, claim: bool = False) -> _Outcome:
+        """With `claim`, the job's name is a guess, and nothing is written before the fit has succeeded."""
         before = stamp(self.folder.table(job.block))
         old = self._earlier(job.block)
-        recipe = replace(self.recipe, readout=job.source.readout(self.recipe.readout))
-        new = replace(self, recipe=recipe)._calibrated(job, old)
-        if stamp(self.folder.table(job.block)) != before:  # saved from a review in the meantime
+        new = brought_up_to_date(job, None if self.fresh else old, self.settings)
+        self._refuse_misfit(old, new)
+        if claim and (name := self.folder.claim([job.source])[0]) != job.block:  # another run was quicker
+            return self.update(replace(job, block=name))
+        with self.folder.locked():
+            undisturbed = stamp(self.folder.table(job.block)) == before
+            set_aside = self.folder.store(job.block, new) if undisturbed and new is not old else None
+        if not undisturbed:  # a review or another run has saved this block in the meantime
             return self.update(job)
-        if new is not old:
-            self._store(job.block, old, new)
         self.finish(self.folder, job.block, new)
-        return _Outcome(BlockRow.of(job.block, new), reused=new is old)
+        return _Outcome(BlockRow.of(job.block, new), new is old, set_aside)
 
-    def attempt(self, job: _Job) -> _Outcome:
+    def attempt(self, job: Job) -> _Outcome:
         try:
             return self.update(job)
         except Exception as error:  # one block fails alone, whatever the cause
@@ -126,8 +77,8 @@ class Batch:
 
     def _likes(self, like: Path | None, names: Sequence[str], sources: Sequence[Source]) -> list[Path | None]:
         if like is None or not like.is_dir():
-            if like and (grid := load_table(like).grid) != self.recipe.grid:
-                raise InputError("{} has a {}x{} grid, not {}x{}.".format(like, *grid, *self.recipe.grid))
+            if like and (grid := self.settings.recipe.grid) not in (None, own := load_table(like).lattice):
+                raise InputError(f"{like} has a {own} grid, not {grid}.")
             return [like] * len(names)
         tables = [
             next(filter(Path.is_file, (like / f"{n}{SUFFIX}" for n in (name, source.stem))), None)
@@ -140,7 +91,11 @@ class Batch:
         return tables
 
     def _pins(self, path: Path | None, names: Sequence[str]) -> Mapping[str, Pins]:
-        pins = read_pins(path, self.recipe.grid) if path else {}
+        if path is None:
+            return {}
+        if self.settings.recipe.grid is None:
+            raise InputError(f"{path} names crystals of a grid. Give that with --grid.")
+        pins = read_pins(path, Lattice.of(self.settings.recipe.grid))
         if "" in pins:
             if len(names) > 1:
                 raise InputError(
@@ -170,19 +125,28 @@ class Batch:
         likes, pinned = self._likes(like, names, sources), self._pins(pins, names)
         if not alone:
             names = self.folder.claim(sources)
+        own_tables = len(sources) == 1 or (like is not None and like.is_dir())
         jobs = [
-            _Job(name, source, table, pinned.get(name, {}))
+            Job(
+                name,
+                source,
+                table,
+                own_tables or (table is not None and table.stem == name),
+                pinned.get(name, {}),
+            )
             for name, source, table in zip(names, sources, likes, strict=True)
         ]
-        if alone:
-            outcomes = [self.update(jobs[0])]
-            self.folder.claim(sources)
-        else:
-            outcomes = run_all("Calibrating", self.attempt, jobs, cores)
-        if renamed := [job for job in jobs if job.block != job.source.stem]:
+        outcomes = (
+            [self.update(jobs[0], claim=True)] if alone else run_all("Calibrating", self.attempt, jobs, cores)
+        )
+        blocks = [outcome.row.block for outcome in outcomes]
+        if renamed := [(s.path, block) for s, block in zip(sources, blocks, strict=True) if block != s.stem]:
             others = f", and {len(renamed) - 1} more likewise" if len(renamed) > 1 else ""
-            path, block = printable(renamed[0].source.path), renamed[0].block
+            path, block = printable(renamed[0][0]), renamed[0][1]
             _log.info("%s shares its name with another input, so its block is %s%s.", path, block, others)
+        if copies := [outcome.set_aside for outcome in outcomes if outcome.set_aside]:
+            others = f", and {len(copies) - 1} more beside it" if len(copies) > 1 else ""
+            _log.info("The replaced table is kept as %s%s.", copies[0], others)
         if reused := sum(outcome.reused for outcome in outcomes):
             _log.info("Already up to date: %d of %d.", reused, len(jobs))
         return [outcome.row for outcome in outcomes]

@@ -4,80 +4,38 @@ The tables are the truth. The ledger, `.petlut/blocks.json`, adds what they leav
 folders of their inputs, and saves opening thousands of them for a summary.
 """
 
+import hashlib
 import json
 import os
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from filelock import FileLock
 
-from petlut.calibration.model.table_file import load_table
+from petlut.calibration.model.provenance import as_tuples
+from petlut.calibration.model.table_file import load_table, table_bytes
 from petlut.calibration.result import Calibration, Status
 from petlut.calibration.scanner.names import distinct_names
-from petlut.calibration.scanner.sources import Source, explain, file_digest, fingerprint
+from petlut.calibration.scanner.sources import (
+    Source,
+    explain,
+    fingerprint,
+    place_of,
+    stated_options,
+)
+from petlut.calibration.scanner.summary import BlockRow
+from petlut.calibration.scanner.summary import worst_first as worst_first
 from petlut.formats.listing import natural
+from petlut.formats.options import InputOptions
 from petlut.formats.text.delimited import write_table
 from petlut.support.errors import InputError, PetlutError
-from petlut.support.files import PathLike, replacing, write_atomically
+from petlut.support.files import PathLike, as_written, write_atomically
 
 SUFFIX = ".plut"
-_SEVERITY = {Status.FAILED: 0, Status.REVIEW: 1, Status.OK: 2}
-
-
-@dataclass(frozen=True)
-class BlockRow:
-    """One line of summary.csv. A failed block has no figures."""
-
-    block: str
-    status: Status
-    reason: str
-    estimated_error: float | None = None
-    grid: str = ""
-    counts: float | None = None
-    dead: int | None = None
-    merged: int | None = None
-    doubtful: int | None = None
-    peak_to_valley: float | None = None  # this and the next two are medians over the crystals
-    photopeak: float | None = None
-    energy_resolution: float | None = None
-    pins: int | None = None
-    decision: str = ""
-    source: str = ""
-
-    @classmethod
-    def of(cls, block: str, result: Calibration) -> "BlockRow":
-        crystals, energy = result.crystals, result.energy
-
-        def median(values: np.ndarray) -> float | None:
-            known = values[np.isfinite(values)]
-            return float(f"{np.median(known):.4g}") if known.size else None
-
-        return cls(
-            block,
-            result.status,
-            result.reason,
-            float(f"{result.estimated_error:.6g}"),
-            "{}x{}".format(*result.grid),
-            float(result.flood.sum(dtype=np.float64)),
-            int(crystals.dead.sum()),
-            int(crystals.merged.sum()),
-            int(crystals.doubtful.sum()),
-            median(crystals.peak_to_valley[~crystals.dead]),
-            median(energy.photopeak[energy.measured]) if energy else None,
-            median(energy.resolution[energy.measured]) if energy else None,
-            len(result.corrections.pins),
-            result.provenance.decision or "",
-            result.provenance.source or "",
-        )
-
-
-def worst_first(rows: Sequence[BlockRow]) -> list[BlockRow]:
-    return sorted(rows, key=lambda row: (_SEVERITY[row.status], -(row.estimated_error or 0)))
+_POLL_SECONDS = 0.002  # a table is stored in a few milliseconds
 
 
 def table_names(directory: Path) -> list[str]:
@@ -113,14 +71,33 @@ class TableFolder:
         return self.path / ".petlut" / "blocks.json"
 
     def table(self, block: str) -> Path:
-        return self.path / f"{block}{SUFFIX}"
+        return as_written(self.path / f"{block}{SUFFIX}")
 
-    def set_aside(self, block: str) -> str:
-        """Keep a copy of a table that is about to be replaced, and return where in the folder."""
-        copy = f"earlier/{block}-{file_digest(self.table(block))[:8]}{SUFFIX}"
-        with replacing(self.path / copy) as scratch:
-            shutil.copyfile(self.table(block), scratch)
+    def locked(self) -> AbstractContextManager[object]:
+        """Other runs and reviews on this folder wait their turn. The holder may take it again."""
+        self._ledger.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self._ledger.with_name("lock").resolve(), is_singleton=True)
+        return lock.acquire(poll_interval=_POLL_SECONDS)
+
+    def store(self, block: str, result: Calibration) -> str | None:
+        """Save a block's table. The one that it replaces is kept, and this returns where in the folder."""
+        table, copy, contents = self.table(block), None, table_bytes(result)
+        if table.exists() and (old := table.read_bytes()) != contents:
+            copy = f"earlier/{block}-{hashlib.sha256(old).hexdigest()[:8]}{SUFFIX}"
+            write_atomically(self.path / copy, old)
+        write_atomically(table, contents)
         return copy
+
+    def remembered_options(self) -> dict[Path, InputOptions]:
+        """How each input that needed options was read."""
+        return {
+            place_of(self.path / place): InputOptions(
+                **{k: as_tuples(v) for k, v in entry["options"].items()}
+            )
+            for entry in self._entries().values()
+            if entry.get("options")
+            for place in entry["places"]
+        }
 
     def _entries(self) -> dict[str, dict[str, Any]]:
         try:
@@ -133,16 +110,15 @@ class TableFolder:
 
     @contextmanager
     def _editing(self) -> Iterator[dict[str, dict[str, Any]]]:
-        """The ledger's entries, to change. Other runs and reviews on this folder wait their turn."""
-        self._ledger.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(self._ledger.with_name("lock")):
+        """The ledger's entries, to change."""
+        with self.locked():
             entries = self._entries()
             yield entries
             write_atomically(self._ledger, json.dumps(entries))
 
     def _places(self, source: Source) -> list[str]:
         """Where an input is, absolutely and from here: one of them survives a move of the folder."""
-        places = [os.path.abspath(source.path)]  # noqa: PTH100 (links keep their own names)
+        places = [str(place_of(source.path))]
         with suppress(ValueError):  # another drive
             places.append(os.path.relpath(source.path, self.path))
         return places
@@ -195,7 +171,8 @@ class TableFolder:
         with self._editing() as entries:
             names = self._names(sources, entries)
             for name, source in zip(names, sources, strict=True):
-                entries[name] = {"stem": source.stem, "places": self._places(source)}
+                options = stated_options(source.options)
+                entries[name] = {"stem": source.stem, "places": self._places(source), "options": options}
         claimed = set(map(self.table, names))
         for scratch in self.path.glob(f".????????-*{SUFFIX}"):  # left by a run that was killed
             if scratch.with_name(scratch.name.partition("-")[2]) in claimed:

@@ -3,18 +3,19 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from petlut.calibration.recipe import Data
 from petlut.contract.readout import Readout
 from petlut.formats.events import Recording
-from petlut.formats.floods.acquired import readout_of
+from petlut.formats.floods.acquired import readout_of, recorded_readout
 from petlut.formats.floods.stacks import FloodRef
 from petlut.formats.inputs import open_input
 from petlut.formats.listing import folder_files, list_inputs
-from petlut.formats.options import InputOptions
+from petlut.formats.options import DEFAULTS, InputOptions
 from petlut.formats.recordings.compass import CompassRecording, run_files
 from petlut.support.errors import InputError, PetlutError
 from petlut.support.files import PathLike
@@ -31,11 +32,16 @@ class Source:
     stem: str
     data: FloodRef | Recording | Exception
     position: int | None = None  # in its stack
+    options: InputOptions = DEFAULTS  # with which the file was opened
 
     def load(self) -> Data:
         if isinstance(self.data, Exception):
             raise self.data
         return self.data.load() if isinstance(self.data, FloodRef) else self.data
+
+    @property
+    def records_its_readout(self) -> bool:
+        return isinstance(self.data, FloodRef) and recorded_readout(self.path) is not None
 
     def readout(self, given: Readout) -> Readout:
         """`given`, unless this is a flood from a board, which records its own."""
@@ -62,21 +68,38 @@ def as_name(text: str) -> str:
     return re.sub(r"^\.|[/\\]", "_", printable(text))
 
 
+def place_of(path: Path) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100 (links keep their own names)
+
+
+def stated_options(options: InputOptions) -> dict[str, Any]:
+    return {name: value for name, value in vars(options).items() if value != getattr(DEFAULTS, name)}
+
+
 def _sources_in(path: Path, options: InputOptions) -> list[Source]:
     try:
         opened = open_input(path, options)
     except Exception as error:  # whatever is wrong with this file, the others are still worth reading
         return [Source(path, as_name(path.stem), InputError(explain(error)))]
     if isinstance(opened, Recording):
-        return [Source(path, as_name(opened.name), opened)]
+        return [Source(path, as_name(opened.name), opened, options=options)]
     return [
-        Source(path, as_name(flood.name), flood, position if len(opened) > 1 else None)
+        Source(path, as_name(flood.name), flood, position if len(opened) > 1 else None, options)
         for position, flood in enumerate(opened)
     ]
 
 
-def find_sources(inputs: Inputs, options: InputOptions, skip: Iterable[PathLike] = ()) -> list[Source]:
-    """Every block in these files and folders, once each. The files in `skip` are known to hold none."""
+def find_sources(
+    inputs: Inputs,
+    options: InputOptions,
+    skip: Iterable[PathLike] = (),
+    remembered: Mapping[Path, InputOptions] | None = None,
+) -> list[Source]:
+    """Every block in these files and folders, once each. The files in `skip` are known to hold none.
+
+    `remembered` has the options with which files were read before, for what `options` leaves open.
+    """
+    stated = stated_options(options)
     files, sources = [], []
     for given in as_paths(inputs):
         try:
@@ -86,7 +109,8 @@ def find_sources(inputs: Inputs, options: InputOptions, skip: Iterable[PathLike]
     skipped = {Path(path).resolve() for path in skip}
     for path in progress("Reading", list_inputs(files), unit="file"):
         if path.resolve() not in skipped:
-            sources += _sources_in(path, options)
+            before = (remembered or {}).get(place_of(path), DEFAULTS)
+            sources += _sources_in(path, replace(before, **stated))
     if not sources:
         raise InputError("The inputs hold no floods or events. Give their files, or the folder they are in.")
     return sources

@@ -1,0 +1,103 @@
+"""One block of a run: from its input and its earlier table to the table that it should have."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from petlut.calibration.model.energy import Energy
+from petlut.calibration.model.provenance import Provenance
+from petlut.calibration.model.table_file import load_table
+from petlut.calibration.recipe import Data, Recipe, digest, flood_shape
+from petlut.calibration.result import Calibration, Corrections
+from petlut.calibration.scanner.corrections import (
+    Pins,
+    followed,
+    inherited,
+    is_corrected,
+    method_for,
+    with_decision_of,
+)
+from petlut.calibration.scanner.rerun import RULES, Fate, Rule, what_is_new
+from petlut.calibration.scanner.settings import Settings
+from petlut.calibration.scanner.sources import Source, file_digest, fingerprint, printable
+from petlut.contract.readout import DEFAULT_COORD_BITS, Readout
+
+
+@dataclass(frozen=True)
+class Job:
+    block: str
+    source: Source
+    like: Path | None
+    like_is_own: bool  # an earlier table of this block, and not a sister's
+    pins: Pins
+
+
+def _recipe(job: Job, settings: Settings, known: list[Calibration], data: Data) -> Recipe:
+    recipe = replace(settings.resolved(known, events=flood_shape(data) is None), options=job.source.options)
+    if job.source.records_its_readout:
+        return replace(recipe, readout=job.source.readout(settings.readout_over(Readout())))
+    return recipe
+
+
+def _corrections(
+    rule: Rule, old: Calibration | None, like: Calibration | None, shape: tuple[int, ...], pins: Pins
+) -> Corrections:
+    """The new `pins`, with what `rule` keeps of `old`'s corrections, and with the marks of `like`."""
+    kept = inherited(old, shape, pins) if old and rule.marks == Fate.KEPT else Corrections(pins)
+    if like is None:
+        return kept
+    marks = like.corrections
+    dead = kept.dead | (marks.dead - kept.alive - set(kept.pins))
+    return replace(kept, dead=dead, alive=kept.alive | (marks.alive - dead))
+
+
+def brought_up_to_date(job: Job, old: Calibration | None, settings: Settings) -> Calibration:
+    """The block's table: `old` itself if the run brings nothing new. `old` is None for a fresh start."""
+    data, earlier = job.source.load(), old.provenance if old else Provenance()
+    input_digest = fingerprint(data)
+    same_data = input_digest == earlier.input
+    like_digest = file_digest(job.like) if job.like else earlier.like if same_data else None
+    like = load_table(job.like) if job.like else None
+    # A table to start from, and a file of pins, are taken in once, and not again over what review changed.
+    new_like = like if like_digest != earlier.like else None
+    pins_digest = digest(sorted(job.pins.items()))
+    pins = job.pins if pins_digest != earlier.pins_file else {}
+
+    recipe = _recipe(job, settings, [table for table in (new_like, old) if table], data)
+    rule = RULES[
+        what_is_new(old, recipe, input_digest, recipe.digest(data, like_digest), new_pins=bool(pins))
+    ]
+    if old and not rule.fits:
+        return old
+    heir = old if rule.marks == Fate.KEPT else None
+    if heir is None:
+        earlier, pins, new_like = Provenance(), job.pins, like
+    elif not new_like and not pins and (is_corrected(heir) or (same_data and earlier.like)):
+        like = heir  # whose numbering somebody has settled
+
+    side = 1 << max(recipe.bits or 0, DEFAULT_COORD_BITS)  # of a flood that is made from events
+    marked = new_like if job.like_is_own else None
+    corrections = _corrections(rule, heir, marked, flood_shape(data) or (side, side), pins)
+    recipe = replace(recipe, method=method_for(corrections, recipe.method))
+    new = recipe.fit(data, like, corrections)
+    if heir and rule.pins == Fate.FOLLOW and (moved := followed(heir, new, pins)) != new.corrections:
+        new = recipe.fit(data, new, moved)
+
+    unmoved = rule.pins == Fate.KEPT
+    provenance = replace(
+        new.provenance,
+        source=printable(job.source.path.name),
+        position=job.source.position,
+        input=input_digest,
+        like=like_digest,
+        pins_file=pins_digest if pins else earlier.pins_file,
+        pinned_by_file=tuple(sorted(pins)) or earlier.pinned_by_file,
+        window_kev=None if recipe.window_kev == Energy.window_kev else recipe.window_kev,
+        emitter=recipe.source,
+        first_centres=earlier.first_centres if unmoved and not new_like else (),
+        first_doubtful=earlier.first_doubtful if unmoved and not new_like else (),
+    )
+    new = replace(new, provenance=provenance)
+    # The same command, run again, will take from the new table what it does not state.
+    repeated = _recipe(job, settings, [new], data).digest(data, like_digest)
+    new = replace(new, provenance=replace(provenance, recipe=repeated))
+    return with_decision_of(heir, new) if heir and rule.decision == Fate.IF_SAME else new
