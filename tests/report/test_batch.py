@@ -1,11 +1,13 @@
 """`petlut calibrate`: names, failures, reruns and corrections."""
 
+import os
 import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import h5py
 import numpy as np
 import psutil
 import pytest
@@ -142,6 +144,28 @@ def test_equal_stems_never_share_a_table(calibrate, flood, summary):
     for name in names:
         calibrate(name)
     assert files(pattern="*.plut") == before
+
+
+def test_names_that_the_locale_cannot_spell(calibrate, flood):
+    with h5py.File("ring.h5", "w") as file:
+        file["größe"] = file["plain"] = flood("blöck.npy")
+
+    def run_in_ascii(folder):
+        command = [sys.executable, "-m", "petlut", "calibrate", "ring.h5", "--grid", "6x6", "-o", folder]
+        ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0"}
+        return subprocess.run(command, env=ascii_only, capture_output=True, text=True, check=False)
+
+    assert run_in_ascii("ascii").returncode == 0 and Path("ascii/ring_gr__e.plut").exists()
+    calibrate("blöck.npy")
+    refused = run_in_ascii("out")
+    assert refused.returncode == 2 and "PYTHONUTF8" in refused.stderr
+
+
+def test_a_lack_of_memory_is_a_message(calibrate, flood, monkeypatch):
+    flood("block.npy")
+    monkeypatch.setattr(recipe, "calibrate", lambda *_, **__: np.empty(1 << 60, np.uint8))
+    done = calibrate("block.npy")
+    assert done.status == 2 and "more memory" in done.err
 
 
 def test_a_later_run_does_not_take_an_earlier_name(calibrate, flood, summary):

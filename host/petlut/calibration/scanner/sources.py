@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -65,7 +66,9 @@ def explain(error: Exception) -> str:
 
 
 def as_name(text: str) -> str:
-    return re.sub(r"^\.|[/\\]", "_", printable(text))
+    """`text` as a file name, in the characters that this locale can spell."""
+    encoding = sys.getfilesystemencoding()
+    return re.sub(r"^\.|[/\\?]", "_", printable(text).encode(encoding, "replace").decode(encoding))
 
 
 def place_of(path: Path) -> Path:
