@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     )
     result.parameters.save(args.output)
     if args.tacs:
-        write_tacs(args.tacs, result.tacs)
+        write_tacs(args.tacs, result.tacs, result.parameters.record.fields())
     if result.maps:
         result.maps.save(args.maps)
     print(result.parameters.summary())

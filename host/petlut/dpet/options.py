@@ -1,22 +1,24 @@
-"""The models' names, and the keywords that `fit` and `segment` share. Importing this costs nothing."""
+"""The keywords that `fit` and `segment` share. Importing this costs nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
+from petlut.dpet.models import Input, Model, model_named, names_of
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
 
-BLOOD_MODELS = ("1tcm", "2tcm", "2tcm-irr", "patlak", "logan")
-REFERENCE_MODELS = ("srtm", "logan-ref")
-LINEAR_MODELS = ("patlak", "logan", "logan-ref")
-MODELS = BLOOD_MODELS + REFERENCE_MODELS
+Region = str | int
+"""A region's name or label. Several are joined by +, and * in a name stands for any text."""
+Regions = Region | Sequence[Region]
 
 
 class ScanOptions(TypedDict, total=False):
-    """What the tissue's sidecar says, for data that has none or a wrong one."""
+    """What the tissue's sidecar says, for data that has none or a wrong one, and where to `end` the scan."""
 
-    sidecar: PathLike | None
+    sidecar: PathLike | Sequence[PathLike] | None
     frames: PathLike | None
+    time_unit: str | None
+    end: float | None
     units: str | None
     radionuclide: str | None
 
@@ -39,7 +41,14 @@ class ModelOptions(TypedDict, total=False):
     k2prime: float | None
 
 
-class KineticOptions(ScanOptions, BloodOptions, ModelOptions, total=False):
+class RegionOptions(TypedDict, total=False):
+    """`combine` gives each new region's parts. `volumes` is a table of `name` and `volume`, or "equal"."""
+
+    combine: Mapping[str, Regions] | None
+    volumes: PathLike | None
+
+
+class KineticOptions(ScanOptions, BloodOptions, ModelOptions, RegionOptions, total=False):
     pass
 
 
@@ -50,17 +59,18 @@ def only(group: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name in group.__optional_keys__}
 
 
-def check_model(model: str, blood: object, reference: object) -> None:
+def check_model(name: str, blood: object, reference: object) -> Model:
     """Refuse an unknown model, or one that is given the wrong kind of input."""
-    if model not in MODELS:
-        raise InputError(f"There is no model {model!r}. Choose from {', '.join(MODELS)}.")
-    if model in BLOOD_MODELS and (blood is None or reference is not None):
+    model = model_named(name)
+    others = names_of(lambda other: other.input is not model.input)
+    if model.input is Input.BLOOD and (blood is None or reference is not None):
         raise InputError(
-            f"The {model} model takes blood (--blood) and no reference region. "
-            f"Without blood, use {' or '.join(REFERENCE_MODELS)}."
+            f"The {name} model takes blood (--blood) and no reference region. "
+            f"Without blood, use one of {others}."
         )
-    if model in REFERENCE_MODELS and (reference is None or blood is not None):
+    if model.input is Input.REFERENCE and (reference is None or blood is not None):
         raise InputError(
-            f"The {model} model takes a reference region (--reference) and no blood. "
-            f"With blood, use one of {', '.join(BLOOD_MODELS)}."
+            f"The {name} model takes a reference region (--reference) and no blood. "
+            f"With blood, use one of {others}."
         )
+    return model

@@ -1,21 +1,26 @@
 """The table of kinetic parameters: one row for each region."""
 
 import logging
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
+from petlut.dpet.kinetics.fitting import Alternative, fit_curves
+from petlut.dpet.kinetics.flags import REFERENCE_FLAG
 from petlut.dpet.kinetics.result import Fits
+from petlut.dpet.options import ModelOptions, Regions
+from petlut.dpet.record import Record
 from petlut.dpet.study.bids import write_sidecar
-from petlut.formats.text.delimited import write_table
+from petlut.dpet.study.input_function import InputFunction
+from petlut.dpet.study.tacs import Tacs
+from petlut.dpet.study.volumes import with_volumes
+from petlut.formats.text.delimited import key, write_table
+from petlut.support.arrays import Floats
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
-
-_RATE, _FLOW = "1/min", "mL/cm^3/min"
-UNITS = {"K1": _FLOW, "k2": _RATE, "k3": _RATE, "k4": _RATE, "Ki": _FLOW, "VT": "mL/cm^3", "delay": "s"}
-_MAIN_OUTCOME = {"2tcm-irr": "Ki", "patlak": "Ki", "srtm": "BPND", "logan-ref": "DVR"}
 
 
 def announce(assumptions: Iterable[str]) -> None:
@@ -30,12 +35,22 @@ def check_table_name(path: PathLike) -> None:
 
 @dataclass(frozen=True, eq=False)
 class ParameterTable:
-    """`fits` by region. `assumptions` are those made of the input; the fit has its own."""
+    """`fits` by region. `assumptions` are those made of the input; the fit has its own.
+
+    A combined region has None among the `indices`. `curves` [region, frame] are those that were fitted.
+    """
 
     names: Sequence[str]
     fits: Fits
-    indices: Sequence[int] | None = None
+    indices: Sequence[int | None] | None = None
     assumptions: Sequence[str] = ()
+    record: Record = field(default_factory=Record)
+    curves: Floats = field(default_factory=lambda: np.empty((0, 0)))
+
+    @property
+    def units(self) -> dict[str, str]:
+        """Of each value in a row. A ratio's is empty."""
+        return self.fits.description.units | ({} if self.fits.delay is None else {"delay": "s"})
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -51,7 +66,7 @@ class ParameterTable:
         fits = self.fits
         columns: dict[str, Sequence[object]] = {"name": self.names}
         if self.indices is not None:
-            columns["index"] = [int(index) for index in self.indices]
+            columns["index"] = [None if index is None else int(index) for index in self.indices]
         columns["model"] = [fits.model] * len(self.names)
         for name, values in fits.values.items():
             columns |= {name: values.tolist(), f"{name}_se": fits.errors[name].tolist()}
@@ -60,20 +75,24 @@ class ParameterTable:
                 "delay": [fits.delay] * len(self.names),
                 "delay_se": [fits.delay_error] * len(self.names),
             }
-        columns |= {"wrss": fits.wrss.tolist(), "flags": ["; ".join(each) or "ok" for each in fits.flags]}
+        columns |= {"wrss": fits.wrss.tolist(), "aic": fits.aic.tolist()}
+        columns["flags"] = ["; ".join(each) or "ok" for each in fits.flags]
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def save(self, path: PathLike) -> None:
-        """Write the table, and beside it a JSON sidecar with the units and the assumptions."""
+        """Write the table, and beside it a JSON sidecar with the units, the assumptions and the record."""
         check_table_name(path)
         rows = self.rows()
         write_table(path, list(rows[0]), [row.values() for row in rows])
-        units = {name: {"Units": unit} for name, unit in UNITS.items() if name in rows[0]}
-        write_sidecar(path, {"ModelName": self.fits.model, "Assumptions": self.notes} | units)
+        write_sidecar(path, self.sidecar())
+
+    def sidecar(self) -> dict[str, object]:
+        units = {name: {"Units": unit} for name, unit in self.units.items() if unit}
+        return {"ModelName": self.fits.model, "Assumptions": self.notes, **units, **self.record.fields()}
 
     def summary(self) -> str:
         """Each region's main outcome and flags, as aligned text."""
-        outcome = _MAIN_OUTCOME.get(self.fits.model, "VT")
+        outcome = self.fits.description.outcomes[0].name
         names = ["".join(c if c.isprintable() else "?" for c in name) for name in self.names]
         width = max(map(len, ["name", *names]))
         lines = [f"{'name':{width}}  {outcome:>10}  {'error':>8}  flags"]
@@ -86,3 +105,116 @@ class ParameterTable:
                 f"Delay: {self.fits.delay:.1f} s, with a standard error of {self.fits.delay_error:.1f} s."
             )
         return "\n".join(lines)
+
+
+@dataclass(frozen=True, eq=False)
+class Doubts:
+    """What is uncertain about the regions' curves besides their noise, in the order of the regions."""
+
+    alternatives: Sequence[Floats] = ()
+    """Each is [region, frame]: the curves as they would be with one doubt moved by its standard error."""
+    scale: Floats | None = None
+    """The relative standard error of each curve's height."""
+    flags: Sequence[Sequence[str]] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """The regions that get a row as they are, then the combined ones with their `shares` [row, region]."""
+
+    own: list[int]
+    shares: Floats
+    reference: Floats | None
+
+    def of(self, curves: Floats) -> Floats:
+        return np.vstack([curves[self.own], *(shares @ curves for shares in self.shares)])
+
+    def reference_of(self, curves: Floats) -> Floats | None:
+        return None if self.reference is None else self.reference @ curves
+
+    def alternatives(self, doubts: Doubts, curves: Floats) -> list[Alternative]:
+        pairs = [(other, other) for other in map(np.nan_to_num, doubts.alternatives)]
+        if doubts.scale is not None:
+            scaled = curves * (1 + np.nan_to_num(doubts.scale))[:, None]
+            # Moved together, a target's height and the reference's would cancel.
+            pairs += [(scaled, curves)] + ([] if self.reference is None else [(curves, scaled)])
+        return [Alternative(self.of(targets), self.reference_of(source)) for targets, source in pairs]
+
+    def flags(self, doubts: Doubts) -> list[list[str]]:
+        """A combined region has the flags of its parts, and every region those of the reference."""
+        if not len(doubts.flags):
+            return [[] for _ in range(len(self.own) + len(self.shares))]
+
+        def among(shares: Floats) -> list[str]:
+            return list(
+                dict.fromkeys(flag for part in np.flatnonzero(shares).tolist() for flag in doubts.flags[part])
+            )
+
+        own = [list(doubts.flags[region]) for region in self.own] + [among(each) for each in self.shares]
+        inherited = [] if self.reference is None else among(self.reference)
+        return [flags + [f"reference: {flag}" for flag in inherited if flag not in flags] for flags in own]
+
+
+def _combined(tacs: Tacs, combine: Mapping[str, Regions], reference: Floats | None) -> dict[str, Floats]:
+    """The shares of each combined region. A reference of several parts is one, so that its curve is shown."""
+    for name in combine:
+        if not name.strip() or key(name) in map(key, tacs.names):
+            raise InputError(f"A combined region needs a name that no other region has, unlike {name!r}.")
+    combined = {name: tacs.shares(parts) for name, parts in combine.items()}
+    several = reference is not None and np.count_nonzero(reference) > 1
+    if several and reference is not None and not any(np.array_equal(reference, s) for s in combined.values()):
+        combined["+".join(tacs.names[part] for part in np.flatnonzero(reference).tolist())] = reference
+    return combined
+
+
+def reference_shares(tacs: Tacs, reference: Regions, combine: Mapping[str, Regions] | None = None) -> Floats:
+    """Each region's share in the reference, which may be named as one of the combined regions."""
+    parts = {key(name): each for name, each in (combine or {}).items()}
+    named = [reference] if isinstance(reference, str | int | np.integer) else reference
+    return tacs.shares([parts.get(key(str(each)), each) for each in named])  # type: ignore[misc]
+
+
+def tabulate(
+    tacs: Tacs,
+    model: str,
+    *,
+    blood: InputFunction | None = None,
+    reference: Regions | None = None,
+    doubts: Doubts | None = None,
+    skip: Collection[int] = (),
+    notes: Sequence[str] = (),
+    record: Record | None = None,
+    combine: Mapping[str, Regions] | None = None,
+    volumes: PathLike | None = None,
+    **settings: Unpack[ModelOptions],
+) -> ParameterTable:
+    """Fit each region of `tacs` whose label is not in `skip`, and then each combined region.
+
+    The table's assumptions are those of the scan and the blood, and the `notes`.
+    """
+    tacs, doubts = tacs if volumes is None else with_volumes(tacs, volumes), doubts or Doubts()
+    against = None if reference is None else reference_shares(tacs, reference, combine)
+    combined = _combined(tacs, combine or {}, against)
+    own = [n for n in range(len(tacs.names)) if tacs.indices is None or tacs.indices[n] not in skip]
+    rows, curves = _Rows(own, np.array(list(combined.values())), against), np.nan_to_num(tacs.curves)
+    fits = fit_curves(
+        rows.of(curves),
+        tacs.scan.frames,
+        model,
+        blood=blood,
+        reference=rows.reference_of(curves),
+        alternatives=rows.alternatives(doubts, curves),
+        **settings,
+    )
+    for flags, more in zip(fits.flags, rows.flags(doubts), strict=True):
+        flags += [] if flags == [REFERENCE_FLAG] else more
+    for row in np.flatnonzero(np.isnan(tacs.curves[own]).all(axis=1)):
+        fits.flags[row][:] = ["no data" if tacs.indices is None else "no usable voxels"]
+
+    assumptions = [*tacs.scan.assumptions, *(blood.assumptions if blood else ()), *notes]
+    for name, shares in combined.items():
+        parts = ", ".join(f"{shares[n]:.1%} {tacs.names[n]}" for n in np.flatnonzero(shares).tolist())
+        assumptions.append(f"{name} is {parts}.")
+    names = [tacs.names[region] for region in own] + list(combined)
+    indices = None if tacs.indices is None else [*(tacs.indices[n] for n in own), *[None] * len(combined)]
+    return ParameterTable(names, fits, indices, assumptions, record or Record(), rows.of(curves))

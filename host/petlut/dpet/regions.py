@@ -1,17 +1,27 @@
 """`fit`: from a table of curves, or an image and its labels, to kinetic parameters."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
-from petlut.dpet.kinetics.fitting import fit_curves
-from petlut.dpet.options import BloodOptions, KineticOptions, ModelOptions, ScanOptions, check_model, only
-from petlut.dpet.parameters import ParameterTable, announce
+from petlut.dpet.options import (
+    BloodOptions,
+    KineticOptions,
+    ModelOptions,
+    Regions,
+    ScanOptions,
+    check_model,
+    only,
+)
+from petlut.dpet.parameters import Doubts, ParameterTable, announce, reference_shares, tabulate
+from petlut.dpet.record import record_of
+from petlut.dpet.study import bids
 from petlut.dpet.study.blood import read_blood
-from petlut.dpet.study.tacs import Tacs, find_region, read_tacs
+from petlut.dpet.study.tacs import Tacs, read_tacs
+from petlut.dpet.study.volumes import table_beside, with_volumes
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
 
@@ -39,7 +49,7 @@ class RegionFit:
 
 def _from_image(
     pet: PathLike, labels: PathLike, fwhm: "Fwhm | None", mask: PathLike | None, options: KineticOptions
-) -> "tuple[Study, Tacs]":
+) -> "tuple[Study, Tacs, Doubts]":
     # A table of curves needs none of the image libraries, which are slow to import.
     from petlut.dpet.segmentation.unmix import region_curves
     from petlut.dpet.study.dynamic_image import load_study
@@ -52,7 +62,20 @@ def _from_image(
     indices = list(regions.names)
     curves = np.full((len(indices), len(study.frames)), np.nan)
     curves[np.searchsorted(indices, measured.labels)] = measured.curves
-    return study, Tacs(list(regions.names.values()), curves, study.scan, indices)
+    volumes = np.zeros(len(indices))
+    volumes[np.searchsorted(indices, measured.labels)] = measured.voxels * study.spacing.prod() / 1000
+    return study, Tacs(list(regions.names.values()), curves, study.scan, indices, volumes), Doubts()
+
+
+def is_image(path: PathLike) -> bool:
+    return not _IMAGE_SUFFIXES.isdisjoint(suffix.lower() for suffix in Path(path).suffixes[-2:])
+
+
+def _check_subject(source: PathLike, image: PathLike | None) -> None:
+    """Labels and masks may come from another session, but not from another head."""
+    subject = {name: value for name, value in bids.identity(source).items() if name == "sub"}
+    if image and (clash := bids.conflict(subject, bids.entities(image))):
+        raise InputError(f"The scan is of {clash[0]}, but {image} is of {clash[1]}. Give the subject's own.")
 
 
 def fit(
@@ -60,7 +83,7 @@ def fit(
     *,
     model: str,
     blood: PathLike | Sequence[PathLike] | None = None,
-    reference: str | int | None = None,
+    reference: Regions | None = None,
     labels: PathLike | None = None,
     fwhm: "Fwhm | None" = None,
     mask: PathLike | None = None,
@@ -69,14 +92,14 @@ def fit(
 ) -> RegionFit:
     """Fit `model` to each column of a table of curves, or to each of the `labels` in a dynamic image.
 
-    `reference` is a region's name or label. With `fwhm`, the image's resolution in mm as one width or one
-    for each axis, the regions' curves are unmixed through that blur. With `maps`, a linear model is also
-    fitted to each voxel.
+    `reference` is a region's name or label, or several to combine by volume. With `fwhm`, the image's
+    resolution in mm as one width or one for each axis, the regions' curves are unmixed through that blur.
+    With `maps`, a linear model is also fitted to each voxel.
     """
     check_model(model, blood, reference)
     settings = only(ModelOptions, options)
-    study = None
-    if _IMAGE_SUFFIXES.isdisjoint(suffix.lower() for suffix in Path(source).suffixes[-2:]):
+    study, doubts = None, Doubts()
+    if not is_image(source):
         if labels or mask or maps or fwhm is not None:
             raise InputError(
                 f"--labels, --fwhm, --mask and --maps need a NIfTI image, and {source} is not one."
@@ -85,20 +108,41 @@ def fit(
     elif labels is None:
         raise InputError("An image needs --labels to give its regions. To find them from seeds, use segment.")
     else:
-        study, tacs = _from_image(source, labels, fwhm, mask, options)
+        for image in (labels, mask):
+            _check_subject(source, image)
+        study, tacs, doubts = _from_image(source, labels, fwhm, mask, options)
+    if volumes := options.get("volumes") or (tacs.volumes is None and table_beside(source)):
+        tacs = with_volumes(tacs, volumes)
 
-    curves = np.nan_to_num(tacs.curves)
+    curves, combine = np.nan_to_num(tacs.curves), options.get("combine")
     supply = read_blood(blood, tacs.scan, curves, **only(BloodOptions, options)) if blood else None
-    against = None if reference is None else curves[find_region(reference, tacs.names, tacs.indices)]
-    fits = fit_curves(curves, tacs.scan.frames, model, blood=supply, reference=against, **settings)
-    for region in np.flatnonzero(np.isnan(tacs.curves).all(axis=1)):
-        fits.flags[region][:] = ["no data" if study is None else "no usable voxels"]
-    assumptions = tacs.scan.assumptions + (supply.assumptions if supply else ())
-    parameters = ParameterTable(tacs.names, fits, tacs.indices, assumptions)
+    record = record_of(
+        "fit",
+        source=source,
+        model=model,
+        blood=blood,
+        reference=reference,
+        labels=labels,
+        fwhm=fwhm,
+        mask=mask,
+        **options,
+    )
+    parameters = tabulate(
+        tacs,
+        model,
+        blood=supply,
+        reference=reference,
+        doubts=doubts,
+        record=record,
+        combine=combine,
+        **settings,
+    )
     announce(parameters.notes)
     if study is None or not maps:
         return RegionFit(parameters, tacs)
 
     from petlut.dpet.voxels import fit_voxels
 
-    return RegionFit(parameters, tacs, fit_voxels(study, model, blood=supply, reference=against, **settings))
+    against = None if reference is None else reference_shares(tacs, reference, combine) @ curves
+    images = fit_voxels(study, model, blood=supply, reference=against, **settings)
+    return RegionFit(parameters, tacs, replace(images, record=record))

@@ -1,15 +1,17 @@
 """Voxel-wise maps of the linear models."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
-from petlut.dpet.kinetics.fitting import check_settings
-from petlut.dpet.kinetics.graphical import fit_plot
-from petlut.dpet.options import LINEAR_MODELS, ModelOptions, check_model
+from petlut.dpet.kinetics.fitting import check_settings, run_fitter
+from petlut.dpet.models import MODELS, names_of
+from petlut.dpet.options import ModelOptions, check_model
+from petlut.dpet.record import Record
+from petlut.dpet.study.bids import write_sidecar
 from petlut.dpet.study.dynamic_image import Study
 from petlut.dpet.study.images import write_image
 from petlut.dpet.study.input_function import InputFunction
@@ -28,12 +30,15 @@ class ParameterMaps:
     model: str
     images: dict[str, NDArray[np.float32]]
     study: Study
+    record: Record = field(default_factory=Record)
 
     def save(self, directory: PathLike) -> None:
         for name, image in self.images.items():
             measure, model = name.replace("_se", "SE"), self.model.replace("-", "")
             path = Path(directory) / f"{self.study.stem}_model-{model}_meas-{measure}_mimap.nii.gz"
             write_image(path, image, self.study)
+            unit = MODELS[self.model].units[name.removesuffix("_se")]
+            write_sidecar(path, {"ModelName": self.model, "Units": unit or "unitless"} | self.record.fields())
 
 
 def fit_voxels(
@@ -45,9 +50,9 @@ def fit_voxels(
     **settings: Unpack[ModelOptions],
 ) -> ParameterMaps:
     """Fit a linear model to each valid voxel, as `fit_curves` would."""
-    check_model(model, blood, reference)
-    if model not in LINEAR_MODELS:
-        raise InputError(f"Voxel-wise maps are for {', '.join(LINEAR_MODELS)}, not {model}.")
+    described = check_model(model, blood, reference)
+    if not described.linear:
+        raise InputError(f"Voxel-wise maps are for {names_of(lambda each: each.linear)}, not {model}.")
     check_settings(study.frames, model, **settings)
     source = blood or np.asarray(reference, dtype=float)
     curves = study.data.reshape(-1, len(study.frames), order="F")
@@ -56,7 +61,7 @@ def fit_voxels(
     for first in progress("Fitting voxels", range(0, len(voxels), _VOXELS_AT_ONCE), unit="batch"):
         batch = voxels[first : first + _VOXELS_AT_ONCE]
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            fits = fit_plot(curves[batch].astype(float), study.frames, model, source, **settings)
+            fits = run_fitter(described, curves[batch].astype(float), study.frames, source, settings)
             for name, values in (fits.values | {f"{n}_se": e for n, e in fits.errors.items()}).items():
                 if name not in maps:
                     maps[name] = np.zeros(len(curves), dtype=np.float32)

@@ -182,7 +182,7 @@ def test_reference_models_give_the_planted_binding(subject):
         ("srtm", {}, "takes a reference"),
         ("1tcm", {"vb": 5}, "give 0.05"),
         ("1tcm", {"delay": np.nan}, "--delay"),
-        ("1tcm", {"tstar": 600}, "every frame"),
+        ("1tcm", {"tstar": 600}, "--tstar is for patlak"),
         ("logan", {"tstar": 5000}, "earlier --tstar"),
         ("logan", {"k2prime": 0.1}, "logan-ref"),
     ],
@@ -190,3 +190,23 @@ def test_reference_models_give_the_planted_binding(subject):
 def test_bad_settings_are_refused(subject, model, options, cause):
     with pytest.raises(InputError, match=cause):
         dpet.fit_curves(subject.curves(), subject.frames, model, blood=subject.blood, **options)
+
+
+def test_frames_weigh_by_duration_times_decay(subject):
+    half_life = 600
+    frames = dpet.Frames([0, 600, 1200, 1800], [60, 660, 1320, 1860], half_life)
+    counts = [
+        np.mean(0.5 ** (np.linspace(*span, 9999) / half_life)) for span in np.c_[frames.start, frames.end]
+    ]
+    counts = np.array(counts) * [60, 60, 120, 60]
+    assert frames.weights == pytest.approx(counts / counts.mean(), rel=1e-4)
+
+    # An error in the last frame, which has decayed to a twentieth, moves the fit less than if it had not.
+    curve = noisy(subject, PLANTED["1tcm"], 1, 0)
+    curve[0, -1] *= 1.5
+    stable = dpet.Frames(subject.frames.start, subject.frames.end)
+    decayed, undecayed = (
+        dpet.fit_curves(curve, each, "1tcm", blood=subject.blood, delay=0).values["VT"][0] / (0.4 / 0.09) - 1
+        for each in (subject.frames, stable)
+    )
+    assert 0 < decayed < undecayed / 3

@@ -20,7 +20,7 @@ def test_durations_that_hold_end_times_are_refused(subject):
         ({"FrameDuration": None}, "no FrameDuration"),
         ({"FrameDuration": [10]}, "but 1 of FrameDuration"),
         ({"FrameDuration": "long"}, "in numbers"),
-        ({"FrameTimesStart": [0, 10], "FrameDuration": [10, 10]}, "times are given for 2"),
+        ({"FrameTimesStart": [0, 600], "FrameDuration": [600, 600]}, "times are given for 2"),
         ({"FrameTimesStart": [0, 10], "FrameDuration": [1e4, 1e4]}, "milliseconds"),
         ({"FrameTimesStart": [0], "FrameDuration": [600]}, "static"),
         ({"ScanStart": 600}, "before ScanStart"),

@@ -1,22 +1,23 @@
-"""Compartment models with a blood input or a reference region, as sums of convolved exponentials."""
+"""Compartment models with a blood input, as sums of convolved exponentials."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from petlut.dpet.kinetics.exponentials import MAX_RATE, Solution, solve
+from petlut.dpet.kinetics.exponentials import MAX_RATE, MIN_RATE, Solution, solve
 from petlut.dpet.kinetics.forward import responses
 from petlut.dpet.kinetics.result import Fits
 from petlut.dpet.kinetics.search import FAST, FAST_RATE, KNOWN, PARAMETERS, SLOW, SLOW_RATE
+from petlut.dpet.models import Model
 from petlut.dpet.study.frames import Frames
-from petlut.dpet.study.input_function import InputFunction, frame_means, through_frames
-from petlut.support.arrays import Floats
+from petlut.dpet.study.input_function import InputFunction, frame_means
+from petlut.support.arrays import Floats, Mask
 from petlut.support.errors import InputError
 
 MAX_DELAY = 60.0
 MAX_VB = 0.99
-_MIN_RATE = 1e-4
 _DELAY_STEP = 4.0
 _DELAY_RESOLUTION = 0.02
 # The 99th percentile of chi-squared with one degree of freedom.
@@ -24,6 +25,9 @@ _DELAY_EVIDENCE = 6.63
 _CURVES_FOR_DELAY = 128
 # The first pass of the bolus, which alone reveals a delay, is over this long after injection.
 _FIRST_PASS_SECONDS = 120.0
+# A rate whose time constant is over this many scan lengths is extrapolated rather than seen.
+_SLOWEST_SEEN = 3.0
+TOO_SLOW = "too slow for the scan's length"
 
 Outcomes = dict[str, np.ndarray]
 
@@ -47,40 +51,51 @@ def _two_tissues(slow: np.ndarray, fast: np.ndarray, vb: np.ndarray, *rates: np.
     return {"K1": k1, "k2": k2, "k3": k3, "k4": k4, "vB": vb} | outcomes
 
 
-def _reference_tissue(_: np.ndarray, fast: np.ndarray, r1: np.ndarray, *rates: np.ndarray) -> Outcomes:
-    k2 = fast + r1 * rates[1]
-    return {"R1": r1, "k2": k2, "BPND": k2 / rates[1] - 1, "DVR": k2 / rates[1]}
-
-
 @dataclass(frozen=True)
-class _Model:
-    """For each parameter of `search`: its bounds, and the rate constant that is at a bound when it is."""
+class Form:
+    """A model as a sum of convolved exponentials.
+
+    For each parameter of `search`, it has the bounds, and the rate constant that is at a bound when it is.
+    """
 
     outcomes: Callable[..., Outcomes]
     bounds: tuple[tuple[float, float], ...]
     constants: tuple[str, ...]
+    washout: int | None
+    """The parameter that is the slowest rate at which tracer leaves, if it leaves at all."""
+
+    def limits(self) -> Floats:
+        """[lower and upper, parameter]"""
+        return np.array(self.bounds).T.copy()
 
 
-_ZERO, _POSITIVE, _ANY = (0.0, 0.0), (0.0, np.inf), (-np.inf, np.inf)
-_VB, _RATE = (0.0, MAX_VB), (_MIN_RATE, MAX_RATE)
-_MODELS = {
-    "1tcm": _Model(_one_tissue, (_ZERO, _POSITIVE, _VB, _ZERO, _RATE), ("", "K1", "vB", "", "k2")),
-    "2tcm-irr": _Model(
-        _irreversible, (_POSITIVE, _POSITIVE, _VB, _ZERO, _RATE), ("k3", "k2", "vB", "", "k2")
-    ),
-    "2tcm": _Model(_two_tissues, (_POSITIVE, _POSITIVE, _VB, _RATE, _RATE), ("k3", "k3", "vB", "k4", "k2")),
-    "srtm": _Model(_reference_tissue, (_ZERO, _ANY, _POSITIVE, _ZERO, _RATE), ("", "", "R1", "", "k2")),
-}
+ZERO, POSITIVE, RATE = (0.0, 0.0), (0.0, np.inf), (MIN_RATE, MAX_RATE)
+_VB = (0.0, MAX_VB)
+_ONE_TISSUE = Form(_one_tissue, (ZERO, POSITIVE, _VB, ZERO, RATE), ("", "K1", "vB", "", "k2"), FAST_RATE)
+_IRREVERSIBLE = Form(_irreversible, (POSITIVE, POSITIVE, _VB, ZERO, RATE), ("k3", "k2", "vB", "", "k2"), None)
+TWO_TISSUES = Form(
+    _two_tissues, (POSITIVE, POSITIVE, _VB, RATE, RATE), ("k3", "k3", "vB", "k4", "k2"), SLOW_RATE
+)
 
 
-def _spare_frames(model: str, frames: Frames, bounds: Floats) -> int:
-    used, unknowns = np.count_nonzero(frames.weights * (frames.end > 0)), np.sum(bounds[0] < bounds[1])
+def spare_frames(model: Model, frames: Frames, unknowns: int) -> int:
+    used = np.count_nonzero(frames.weights * (frames.end > 0))
     if used <= unknowns:
         raise InputError(
-            f"The {model} model has {unknowns} parameters, but only {used} frames after injection carry "
+            f"The {model.name} model has {unknowns} parameters, but only {used} frames after injection carry "
             "weight. Use a scan with more frames, or a simpler model."
         )
     return int(used - unknowns)
+
+
+def too_slow(rates: Floats, frames: Frames) -> Mask:
+    return np.asarray(rates * frames.end[-1] / 60 < 1 / _SLOWEST_SEEN)
+
+
+def driven_by(blood: InputFunction, frames: Frames, delay: float) -> tuple[Floats, Floats, Floats]:
+    """The times and values that are convolved, and the whole blood in each frame."""
+    time = blood.time + delay
+    return time, blood.plasma, frame_means(time, blood.whole_blood, frames)
 
 
 def _find_delay(solve_at: Callable[[float], Solution], floor: Floats, spare: int) -> float:
@@ -115,20 +130,26 @@ def _with_the_rise(frames: Frames, curves: Floats) -> Frames:
     return Frames(frames.start, frames.end, weight=weight)
 
 
-def _curves_at(points: Floats, frames: Frames, time: Floats, values: Floats, known: Floats) -> Floats:
+def curves_at(points: Floats, frames: Frames, time: Floats, values: Floats, known: Floats) -> Floats:
     both = responses(time, values, frames, points[:, [SLOW_RATE, FAST_RATE]].ravel())
     tissue = np.einsum("ce,cef->cf", points[:, [SLOW, FAST]], both.reshape(len(points), 2, len(frames)))
     return tissue + points[:, KNOWN, None] * known
 
 
-def _report(
-    model: str, solution: Solution, frames: Frames, spare: int, fitted: Floats, by_delay: Floats | None = None
+def in_own_terms(
+    model: Model,
+    form: Form,
+    solution: Solution,
+    frames: Frames,
+    unknowns: int,
+    fitted: Floats,
+    by_delay: Floats | None = None,
 ) -> Fits:
     """Turn amplitudes and rates into the model's own terms, with errors by the delta method.
 
     `by_delay` is the fitted curves' derivative by a delay that was fitted to them all.
     """
-    variance = solution.wrss / spare
+    variance = solution.wrss / spare_frames(model, frames, unknowns)
     inverse = solution.inverse_information(variance)
     covariance = inverse * variance[:, None, None]
     delay_error = None
@@ -143,34 +164,45 @@ def _report(
     # A complex step in each parameter gives every outcome and its exact derivative at once.
     step = 1e-30
     stepped = solution.points.T[:, :, None] + 1j * step * np.eye(PARAMETERS)[:, None, :]
-    outcomes = _MODELS[model].outcomes(*stepped)
+    outcomes = form.outcomes(*stepped)
     table = np.array(list(outcomes.values()))
     spread = np.einsum("ocp,cpq,ocq->oc", table.imag / step, covariance, table.imag / step)
     values = dict(zip(outcomes, table[:, :, KNOWN].real, strict=True))
     errors = dict(zip(outcomes, np.sqrt(np.maximum(spread, 0)), strict=True))
-    flags = [_bound_flags(model, solution, curve) for curve in range(len(fitted))]
-    return Fits(model, values, errors, fitted, frames.weights > 0, solution.wrss, flags, None, delay_error)
+    flags = [_bound_flags(form, solution, curve) for curve in range(len(fitted))]
+    if form.washout is not None:
+        at_bound = solution.at_lower[:, [SLOW, form.washout]].any(axis=1)
+        for curve in np.flatnonzero(too_slow(solution.points[:, form.washout], frames) & ~at_bound):
+            flags[curve].append(TOO_SLOW)
+    used = frames.weights > 0
+    return Fits(
+        model.name, values, errors, fitted, used, solution.wrss, flags, None, delay_error, (), unknowns
+    )
 
 
-def _bound_flags(model: str, solution: Solution, curve: int) -> list[str]:
+def _bound_flags(form: Form, solution: Solution, curve: int) -> list[str]:
     stopped = solution.at_lower[curve] | solution.at_upper[curve]
-    names = dict.fromkeys(name for name, hit in zip(_MODELS[model].constants, stopped, strict=True) if hit)
+    names = dict.fromkeys(name for name, hit in zip(form.constants, stopped, strict=True) if hit)
     return [f"{name} at bound" for name in names] + ([] if solution.converged[curve] else ["not converged"])
 
 
-def fit_blood(
-    curves: Floats, frames: Frames, model: str, blood: InputFunction, vb: float | None, delay: float | None
+def _fit(
+    form: Form,
+    model: Model,
+    curves: Floats,
+    frames: Frames,
+    blood: InputFunction,
+    vb: float | None = None,
+    delay: float | None = None,
 ) -> Fits:
     """Fit one or two tissue compartments. A `vb` or `delay` of None is fitted."""
-    bounds = np.array(_MODELS[model].bounds).T.copy()
+    bounds = form.limits()
     if vb is not None:
         bounds[:, KNOWN] = vb
-    spare = _spare_frames(model, frames, bounds)
+    unknowns = int(np.sum(bounds[0] < bounds[1]))
+    spare = spare_frames(model, frames, unknowns)
     assumptions = []
-
-    def inputs(shift: float) -> tuple[Floats, Floats, Floats]:
-        time = blood.time + shift
-        return time, blood.plasma, frame_means(time, blood.whole_blood, frames)
+    inputs = partial(driven_by, blood, frames)
 
     active = curves[np.any(curves * frames.weights > 0, axis=1)]
     early = np.count_nonzero((frames.weights > 0) & (frames.start < _FIRST_PASS_SECONDS) & (frames.end > 0))
@@ -190,21 +222,17 @@ def fit_blood(
 
     driving = inputs(delay)
     solution = solve(curves, frames, *driving, bounds)
-    fitted = _curves_at(solution.points, frames, *driving)
+    fitted = curves_at(solution.points, frames, *driving)
     by_delay = None
     if searched:
-        by_delay = (_curves_at(solution.points, frames, *inputs(delay + 0.01)) - fitted) / 0.01
-    fits = _report(model, solution, frames, spare, fitted, by_delay)
+        by_delay = (curves_at(solution.points, frames, *inputs(delay + 0.01)) - fitted) / 0.01
+    fits = in_own_terms(model, form, solution, frames, unknowns, fitted, by_delay)
     if searched and abs(delay) >= MAX_DELAY:
         for flags in fits.flags:
             flags.append("delay at bound")
     return replace(fits, delay=delay, delay_error=fits.delay_error or 0.0, assumptions=tuple(assumptions))
 
 
-def fit_reference(curves: Floats, frames: Frames, reference: Floats) -> Fits:
-    """Fit the simplified reference tissue model of Lammertsma and Hume."""
-    bounds = np.array(_MODELS["srtm"].bounds).T.copy()
-    spare = _spare_frames("srtm", frames, bounds)
-    driving = (*through_frames(frames, reference), reference)
-    solution = solve(curves, frames, *driving, bounds)
-    return _report("srtm", solution, frames, spare, _curves_at(solution.points, frames, *driving))
+one_tissue = partial(_fit, _ONE_TISSUE)
+two_tissues = partial(_fit, TWO_TISSUES)
+irreversible = partial(_fit, _IRREVERSIBLE)

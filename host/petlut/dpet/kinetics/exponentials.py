@@ -11,7 +11,12 @@ from petlut.dpet.kinetics.search import FAST_RATE, PARAMETERS, SLOW_RATE, search
 from petlut.dpet.study.frames import Frames
 from petlut.support.arrays import Floats
 
-MAX_RATE = 20.0
+MIN_RATE, MAX_RATE = 1e-4, 20.0
+# Per minute. A faster exponential is hardly distinct from the input itself, so it can fit the noise in the
+# first frames, or an error in the blood's peak, and leave a single exponential for the tissue.
+FASTEST_USUAL_RATE = 2.0
+# The 99.9th percentile of chi-squared with one degree of freedom.
+_EVIDENCE_FOR_THE_UNUSUAL = 10.83
 
 # Responses are smooth in log(rate + 1 / scan length): 48 terms give them to about one part in 1e8.
 _TERMS = 48
@@ -52,6 +57,12 @@ class Solution:
         return np.linalg.inv(information * scales + 1e-13 * np.eye(PARAMETERS)) * scales
 
 
+def handicap(frames: Frames, bounds: Floats) -> float:
+    """How many times smaller its sum of squares must be for an unphysiological fit to be preferred."""
+    spare = np.count_nonzero(frames.weights) - np.sum(bounds[0] < bounds[1])
+    return float(np.exp(_EVIDENCE_FOR_THE_UNUSUAL / max(spare, 1)))
+
+
 def solve(
     curves: Floats, frames: Frames, time: Floats, values: Floats, known: Floats, bounds: Floats
 ) -> Solution:
@@ -75,9 +86,9 @@ def solve(
     points = np.zeros((len(curves), PARAMETERS))
     work = np.empty((len(curves), PARAMETERS + 1, len(frames)))
     converged = np.zeros(len(curves), dtype=bool)
-    search(
-        series, known, curves, limits, slow, fast, basis @ basis.T, curves @ basis.T, points, work, converged
-    )
+    products = basis @ basis.T, curves @ basis.T
+    preference = np.log1p(FASTEST_USUAL_RATE / knee) / half_span - 1, handicap(frames, bounds)
+    search(series, known, curves, limits, slow, fast, *products, *preference, points, work, converged)
 
     free = bounds[0] < bounds[1]
     at_lower, at_upper = free & (points <= limits[0]), free & (points >= limits[1])

@@ -1,24 +1,37 @@
-"""Fit any model to a set of curves, and say which fits to doubt."""
+"""Fit any model to a set of curves, with errors that include the doubts about the curves themselves."""
 
+import pkgutil
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from petlut.dpet.kinetics.graphical import fit_plot
+from petlut.dpet.kinetics.flags import judged
 from petlut.dpet.kinetics.result import Fits
-from petlut.dpet.options import LINEAR_MODELS, REFERENCE_MODELS, check_model
+from petlut.dpet.kinetics.timing import Gaps, starts_too_late
+from petlut.dpet.models import Input, Model, model_named, names_of
+from petlut.dpet.options import check_model
 from petlut.dpet.study.frames import Frames
-from petlut.dpet.study.input_function import MAX_K1, InputFunction, misscaled
+from petlut.dpet.study.input_function import InputFunction
 from petlut.support.arrays import Floats
 from petlut.support.errors import InputError
 
-UNITS_FLAG = "implausible K1: check the units of blood and tissue"
-_POOR_RELATIVE_ERROR = 0.5
-# These are often near zero, where an error is judged against a typical size instead.
-_TYPICAL_SIZE = {"vB": 0.05, "BPND": 0.5, "intercept": np.inf}
 # A model that integrates tissue curves must see them rise.
 _LATEST_START_SECONDS = 300.0
+# The share of the main outcome that may depend on how the gaps between frames are bridged.
+_MOST_DOUBT_FROM_GAPS = 0.05
+
+Source = InputFunction | Floats
+Settings = Mapping[str, object]
+
+
+class Alternative(NamedTuple):
+    """The curves, and the reference if any, as they would be with one doubt moved by its standard error."""
+
+    curves: Floats
+    reference: Floats | None = None
 
 
 def check_settings(
@@ -31,23 +44,33 @@ def check_settings(
     k2prime: float | None = None,
 ) -> None:
     """Refuse settings that are out of range or that the model has no use for."""
+    described = model_named(model)
     if vb is not None and not 0 <= vb < 1:
         raise InputError(f"--vb is a fraction from 0 to below 1, not {vb:g}. For 5%, give 0.05.")
     if delay is not None and not abs(delay) < frames.end[-1]:
         raise InputError(f"--delay is in seconds, and {delay:g} is not within the scan.")
     if k2prime is not None and not 0 < k2prime < np.inf:
         raise InputError(f"--k2prime is a rate per minute above zero, not {k2prime:g}.")
-    if model in REFERENCE_MODELS and (vb or delay):
-        raise InputError(f"The {model} model has no blood volume or delay. Leave out --vb and --delay.")
-    if tstar is not None and model not in LINEAR_MODELS:
-        raise InputError(f"--tstar is for {', '.join(LINEAR_MODELS)}; {model} fits every frame.")
-    if k2prime is not None and model != "logan-ref":
-        raise InputError(f"--k2prime is for logan-ref, not {model}.")
-    if model in (*REFERENCE_MODELS, "logan") and frames.start[0] > _LATEST_START_SECONDS:
+    # A blood volume or a delay of zero is what a model without them assumes.
+    for name, value in {"vb": vb or None, "delay": delay or None, "tstar": tstar, "k2prime": k2prime}.items():
+        if value is not None and name not in described.settings:
+            takers = names_of(lambda other, name=name: name in other.settings)  # type: ignore[misc]
+            raise InputError(f"--{name} is for {takers}. Leave it out for {model}.")
+    if described.integrates_tissue and frames.start[0] > _LATEST_START_SECONDS:
         raise InputError(
             f"The scan starts {frames.start[0]:g} s after injection, but {model} integrates tissue curves "
-            "from injection. With blood, patlak and the compartment models can fit a late scan."
+            "from injection. With blood, these can fit a late scan: "
+            f"{names_of(lambda other: other.input is Input.BLOOD and not other.integrates_tissue)}."
         )
+
+
+def run_fitter(model: Model, curves: Floats, frames: Frames, source: Source, settings: Settings) -> Fits:
+    """The model's own fit, unjudged. Only now is its fitter imported, and with it numba if it needs that."""
+    fitter = pkgutil.resolve_name(f"{__package__}.{model.fitter}")
+    given = {name: settings[name] for name in model.settings if settings.get(name) is not None}
+    fits: Fits = fitter(model, curves, frames, source, **given)
+    values, errors = ({name: each[name] for name in model.units} for each in (fits.values, fits.errors))
+    return replace(fits, values=values, errors=errors, flags=fits.flags or [[] for _ in curves])
 
 
 def _as_curves(curves: ArrayLike, frames: Frames) -> Floats:
@@ -59,41 +82,26 @@ def _as_curves(curves: ArrayLike, frames: Frames) -> Floats:
     return array
 
 
-def _judged(fits: Fits, curves: Floats, frames: Frames, source: InputFunction | Floats) -> Fits:
-    """Add the doubts that apply to every model, and blank the values of a curve with no activity."""
-    blood = source if isinstance(source, InputFunction) else None
-    empty = ~np.any(curves[:, fits.used] > 0, axis=1)
-    if "K1" in fits.values:
-        empty |= (fits.values["K1"] == 0) & (fits.values["vB"] < 1e-6)
-    unfitted = ~np.isfinite(fits.wrss)
-    poor = {
-        name: ~(
-            fits.errors[name] <= _POOR_RELATIVE_ERROR * np.maximum(abs(value), _TYPICAL_SIZE.get(name, 0))
-        )
-        for name, value in fits.values.items()
+def _widened(fits: Fits, other: Fits) -> Fits:
+    errors = {
+        name: np.hypot(error, other.values[name] - fits.values[name]) for name, error in fits.errors.items()
     }
-    implausible = np.zeros(len(curves), dtype=bool)
-    if blood is not None:
-        implausible |= misscaled(curves, frames, blood) != 0
-        # One noisy region can have a wild K1, but wrong units raise them all.
-        if "K1" in fits.values and not empty.all() and np.median(fits.values["K1"][~empty]) > MAX_K1:
-            implausible |= fits.values["K1"] > MAX_K1
-    flags = []
-    for curve in range(len(curves)):
-        if empty[curve] or unfitted[curve]:
-            flags.append(["no activity" if empty[curve] else "not above zero after t*"])
-            continue
-        if isinstance(source, np.ndarray) and np.array_equal(curves[curve], source):
-            flags.append(["reference region"])
-            continue
-        doubts = [UNITS_FLAG] if implausible[curve] else []
-        doubts += fits.flags[curve] if fits.flags else []
-        if names := [name for name, is_poor in poor.items() if is_poor[curve]]:
-            doubts.append(f"poorly determined: {' '.join(names)}")
-        flags.append(doubts)
-    values = {name: np.where(empty, np.nan, value) for name, value in fits.values.items()}
-    errors = {name: np.where(empty, np.nan, error) for name, error in fits.errors.items()}
-    return replace(fits, values=values, errors=errors, flags=flags)
+    return replace(fits, errors=errors)
+
+
+def _with_gaps(fits: Fits, curves: Floats, frames: Frames, source: Source, settings: Settings) -> Fits:
+    """The fit bridges gaps with straight lines. Fit again with curved ones, and see how much that changes."""
+    model, gaps = fits.description, Gaps(frames)
+    if not (model.integrates_tissue and gaps):
+        return fits
+    weights = np.ones(len(frames)) if model.linear and frames.weight is None else frames.weights
+    bridged = source if isinstance(source, InputFunction) else gaps.bridged(source[None])[0]
+    other = run_fitter(model, gaps.bridged(curves), gaps.filled(weights), bridged, settings)
+    main = model.outcomes[0].name if "DVR" not in fits.values else "DVR"
+    moved = np.abs(other.values[main] / fits.values[main] - 1) > _MOST_DOUBT_FROM_GAPS
+    for curve in np.flatnonzero(moved | gaps.hide_the_shape):
+        fits.flags[curve].append("gap between frames")
+    return replace(_widened(fits, other), assumptions=(*fits.assumptions, gaps.note))
 
 
 def fit_curves(
@@ -107,28 +115,31 @@ def fit_curves(
     delay: float | None = None,
     tstar: float | None = None,
     k2prime: float | None = None,
+    alternatives: Sequence[Alternative] = (),
 ) -> Fits:
     """Fit `model` to decay-corrected `curves` [curve, frame], against `blood` or a `reference` curve.
 
     Compartment models fit `vb` for each curve and one `delay` for them all, unless these are given.
     Linear models take both as zero unless given, and use the frames that start from `tstar` seconds.
+    Each of the `alternatives` is fitted too, and the change in each value joins its error in quadrature.
     """
-    check_model(model, blood, reference)
-    check_settings(frames, model, vb=vb, delay=delay, tstar=tstar, k2prime=k2prime)
+    described = check_model(model, blood, reference)
+    settings = {"vb": vb, "delay": delay, "tstar": tstar, "k2prime": k2prime}
+    check_settings(frames, model, **settings)
     measured = _as_curves(curves, frames)
     source = blood if reference is None else _as_curves(reference, frames)[0]
     assert source is not None
     if not isinstance(source, InputFunction) and source.max() <= 0:
         raise InputError("The reference region has no activity. Choose another.")
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        if model in LINEAR_MODELS:
-            fits = fit_plot(measured, frames, model, source, vb=vb, delay=delay, tstar=tstar, k2prime=k2prime)
-        else:
-            # Only these models pay for loading numba.
-            from petlut.dpet.kinetics import compartments
-
-            if isinstance(source, InputFunction):
-                fits = compartments.fit_blood(measured, frames, model, source, vb, delay)
-            else:
-                fits = compartments.fit_reference(measured, frames, source)
-        return _judged(fits, measured, frames, source)
+        fits = run_fitter(described, measured, frames, source, settings)
+        settings["delay"], own_errors = fits.delay, fits.errors
+        fits = _with_gaps(fits, measured, frames, source, settings)
+        for other in alternatives:
+            against = source if other.reference is None else other.reference
+            refit = run_fitter(described, _as_curves(other.curves, frames), frames, against, settings)
+            fits = _widened(fits, refit)
+        of_all = list(blood.flags) if blood else []
+        if starts_too_late(measured, frames, blood, delay):
+            of_all.append("active from the first frame: check that the scan starts at the injection")
+        return judged(fits, measured, frames, source, own_errors, of_all)

@@ -1,29 +1,34 @@
-"""The linear models: Patlak's and Logan's plots, quick enough for every voxel of an image."""
+"""The linear models: Patlak's and Logan's plots, quick enough for every voxel of an image.
+
+Only weights that were given apply: those from duration and decay describe the curve, not the plot.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from petlut.dpet.kinetics.result import Fits
+from petlut.dpet.kinetics.result import Fits, Plot
+from petlut.dpet.models import Model
 from petlut.dpet.study.frames import Frames
 from petlut.dpet.study.input_function import InputFunction, frame_means, integral
-from petlut.support.arrays import Floats
+from petlut.support.arrays import Floats, Mask
 from petlut.support.errors import InputError
 
-# Seconds after injection. A plot against a reference region straightens sooner than one against plasma.
-DEFAULT_TSTAR = {"patlak": 1800.0, "logan": 1800.0, "logan-ref": 1200.0}
-SLOPE = {"patlak": "Ki", "logan": "VT", "logan-ref": "DVR"}
 _MIN_FRAMES = 3
 
 
-def _late_frames(model: str, frames: Frames, tstar: float | None) -> np.ndarray:
+def _late_frames(model: Model, frames: Frames, tstar: float | None) -> Mask:
     usable = (frames.weights > 0) & (frames.start >= 0)
     if tstar is None:
         latest = frames.start[usable][-_MIN_FRAMES:].min(initial=np.inf)
-        tstar = min(DEFAULT_TSTAR[model], frames.end[-1] / 2, latest)
+        tstar = min(model.tstar or 0.0, frames.end[-1] / 2, latest)
     # Starts that were rounded down by a converter still count.
     used = usable & (frames.start >= tstar - 0.5)
     if used.sum() < _MIN_FRAMES:
         raise InputError(
-            f"Only {used.sum()} frames start at or after t* = {tstar:g} s, and the {model} plot needs "
+            f"Only {used.sum()} frames start at or after t* = {tstar:g} s, and the {model.name} plot needs "
             f"{_MIN_FRAMES}. Give an earlier --tstar, in seconds, or use a scan with more frames."
         )
     return used
@@ -49,56 +54,72 @@ def _line(x: Floats, y: Floats, weights: Floats) -> tuple[Floats, Floats, Floats
     return slope, y_mean - slope * x_mean, np.sqrt(variance / spread), intercept_error, wrss
 
 
-def fit_plot(
+def _fit_line(model: Model, plot: Plot, frames: Frames, used: Mask, tissue: Floats) -> Fits:
+    """The line's slope is the model's main outcome. `fitted` is still the measured curve."""
+    weights = np.ones(used.sum()) if frames.weight is None else frames.weight[used]
+    slope, intercept, slope_error, intercept_error, wrss = _line(plot.x, plot.y, weights)
+    name = model.outcomes[0].name
+    values, errors = {name: slope, "intercept": intercept}, {name: slope_error, "intercept": intercept_error}
+    note = f"The line is fitted to the {used.sum()} frames from t* = {frames.start[used][0]:g} s."
+    return Fits(model.name, values, errors, tissue.copy(), used, wrss, [], assumptions=(note,), plot=plot)
+
+
+def _patlak(model: Model, tissue: Floats, frames: Frames, used: Mask, area: Floats, level: Floats) -> Fits:
+    if np.any(level <= 0):
+        raise InputError("Plasma is not above zero in every frame after t*, so there is no Patlak plot.")
+    y = tissue[:, used] / level
+    plot = Plot(np.broadcast_to(area / level, y.shape), y, "input's area / input, min", "tissue / input")
+    fits = _fit_line(model, plot, frames, used, tissue)
+    fits.fitted[:, used] = fits.values["Ki"][:, None] * area + fits.values["intercept"][:, None] * level
+    return fits
+
+
+def _logan(model: Model, tissue: Floats, frames: Frames, used: Mask, area: Floats, _: Floats) -> Fits:
+    """The plot divides by the curve, so one that is not positive after t* has NaN for its values."""
+    late = tissue[:, used]
+    own_area, positive = _running_area(tissue, frames)[:, used], np.where(late > 0, late, np.nan)
+    plot = Plot(
+        area / positive, own_area / positive, "input's area / tissue, min", "tissue's area / tissue, min"
+    )
+    fits = _fit_line(model, plot, frames, used, tissue)
+    slope, intercept = (fits.values[name][:, None] for name in (model.outcomes[0].name, "intercept"))
+    # The activity at which each point of the plot would lie on the line; a line through 0 has none.
+    fits.fitted[:, used] = np.where(np.abs(intercept) > 1e-6, (own_area - slope * area) / intercept, late)
+    return fits
+
+
+def _against_blood(
+    fit_plot: Callable[[Model, Floats, Frames, Mask, Floats, Floats], Fits],
+    model: Model,
     curves: Floats,
     frames: Frames,
-    model: str,
-    source: InputFunction | Floats,
-    *,
-    vb: float | None = None,
-    delay: float | None = None,
+    blood: InputFunction,
+    vb: float = 0.0,
+    delay: float = 0.0,
+    tstar: float | None = None,
+) -> Fits:
+    used, time = _late_frames(model, frames, tstar), blood.time + delay
+    area = integral(time, blood.plasma, frames.mid[used]) / 60
+    level = frame_means(time, blood.plasma, frames)[used]
+    vascular = vb * frame_means(time, blood.whole_blood, frames)
+    fits = fit_plot(model, (curves - vascular) / (1 - vb), frames, used, area, level)
+    return replace(fits, fitted=fits.fitted * (1 - vb) + vascular, delay=delay, delay_error=0.0)
+
+
+patlak = partial(_against_blood, _patlak)
+logan = partial(_against_blood, _logan)
+
+
+def logan_reference(
+    model: Model,
+    curves: Floats,
+    frames: Frames,
+    reference: Floats,
     tstar: float | None = None,
     k2prime: float | None = None,
 ) -> Fits:
-    """Fit a line to the late part of each curve's plot against blood or a reference curve.
-
-    Only weights that were given apply: those from duration and decay describe the curve, not the plot.
-    A Logan plot divides by the curve, so one that is not positive after t* has NaN for its values.
-    """
-    vb, delay = vb or 0.0, delay or 0.0
     used = _late_frames(model, frames, tstar)
-    weights = np.ones(used.sum()) if frames.weight is None else frames.weight[used]
-    if isinstance(source, InputFunction):
-        time = source.time + delay
-        area = integral(time, source.plasma, frames.mid[used]) / 60
-        level = frame_means(time, source.plasma, frames)[used]
-        vascular = vb * frame_means(time, source.whole_blood, frames)
-    else:
-        level, vascular = source[used], np.zeros(len(frames))
-        area = _running_area(source, frames)[used] + (level / k2prime if k2prime else 0)
-    tissue = (curves - vascular) / (1 - vb)
-    late = tissue[:, used]
-
-    if model == "patlak":
-        if np.any(level <= 0):
-            raise InputError("Plasma is not above zero in every frame after t*, so there is no Patlak plot.")
-        slope, intercept, slope_error, intercept_error, wrss = _line(area / level, late / level, weights)
-        modelled = slope[:, None] * area + intercept[:, None] * level
-    else:
-        own_area, positive = _running_area(tissue, frames)[:, used], np.where(late > 0, late, np.nan)
-        slope, intercept, slope_error, intercept_error, wrss = _line(
-            area / positive, own_area / positive, weights
-        )
-        # The activity at which each point of the plot would lie on the line; a line through 0 has none.
-        on_line = (own_area - slope[:, None] * area) / intercept[:, None]
-        modelled = np.where(np.abs(intercept[:, None]) > 1e-6, on_line, late)
-    fitted = curves.copy()
-    fitted[:, used] = np.where(np.isfinite(modelled), modelled, late) * (1 - vb) + vascular[used]
-
-    values, errors = {SLOPE[model]: slope}, {SLOPE[model]: slope_error}
-    if model == "logan-ref":
-        values["BPND"], errors["BPND"] = slope - 1, slope_error
-    values["intercept"], errors["intercept"] = intercept, intercept_error
-    assumptions = [f"The line is fitted to the {used.sum()} frames from t* = {frames.start[used][0]:g} s."]
-    shift, shift_error = (delay, 0.0) if isinstance(source, InputFunction) else (None, None)
-    return Fits(model, values, errors, fitted, used, wrss, [], shift, shift_error, tuple(assumptions))
+    area = _running_area(reference, frames)[used] + (reference[used] / k2prime if k2prime else 0)
+    fits = _logan(model, curves, frames, used, area, reference[used])
+    fits.values["BPND"], fits.errors["BPND"] = fits.values["DVR"] - 1, fits.errors["DVR"]
+    return fits

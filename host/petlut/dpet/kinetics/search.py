@@ -5,7 +5,7 @@ factor, and the two rates' positions in [-1, 1], over which `series` [term, fram
 of the convolved input. A parameter whose bounds meet is fixed. All curves arrive already weighted.
 
 The amplitudes are solved at every pair of rates on a grid, and Levenberg-Marquardt descends from each of
-the grid's best valleys.
+the grid's best valleys. The deepest wins, except that one whose fast rate is unusually high has a handicap.
 """
 
 import math
@@ -190,6 +190,8 @@ def search(
     fast_grid: Floats,
     gram: Floats,
     overlaps: Floats,
+    fastest_usual: float,
+    handicap: float,
     points: Floats,
     work: Floats,
     converged: np.ndarray,
@@ -212,6 +214,8 @@ def search(
                 point[row] = found[slow, fast, row]
             point[SLOW_RATE], point[FAST_RATE] = slow_grid[slow], fast_grid[fast]
             cost, settled = _descend(series, known, curves[index], bounds, point)
+            if point[FAST_RATE] > fastest_usual:
+                cost *= handicap
             if cost < best:
                 best, converged[index] = cost, settled
                 for row in range(PARAMETERS):

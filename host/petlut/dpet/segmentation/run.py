@@ -180,7 +180,7 @@ class _Kinetics:
 
     def fit(self, curves: np.ndarray, **overrides: float | None) -> Fits:
         reference = None if self._reference is None else curves[self._reference]
-        options = self._options | overrides
+        options: dict[str, Any] = self._options | overrides
         active = curves[~self.background]
         return fit_curves(
             active, self._frames, self._model, blood=self._blood, reference=reference, **options

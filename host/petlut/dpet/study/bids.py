@@ -2,7 +2,9 @@
 
 import json
 import math
-from collections.abc import Mapping
+import os
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,9 @@ from petlut.support.errors import InputError
 from petlut.support.files import PathLike, write_atomically
 
 MAX_SIDECAR_BYTES = 16 << 20
-_SCAN_ENTITIES = ("sub", "ses", "task", "trc", "rec", "run")
+SCAN_ENTITIES = ("sub", "ses", "task", "trc", "rec", "run")
+# Two reconstructions of one scan share their blood.
+_INJECTION_ENTITIES = tuple(name for name in SCAN_ENTITIES if name != "rec")
 
 
 def stem(path: PathLike) -> str:
@@ -23,13 +27,36 @@ def stem(path: PathLike) -> str:
     return Path(file.stem).stem if file.suffix.lower() in (".gz", ".bz2") else file.stem
 
 
+def paths(given: PathLike | Sequence[PathLike] | None) -> list[Path]:
+    """An argument that may be one file, several or none."""
+    return [Path(path) for path in ([given] if isinstance(given, str | os.PathLike) else given or [])]
+
+
 def beside(path: PathLike, extension: str) -> Path:
     return Path(path).with_name(stem(path) + extension)
 
 
-def _entities(path: PathLike) -> dict[str, str]:
+def entities(path: PathLike) -> dict[str, str]:
     pairs = (part.partition("-") for part in stem(path).split("_"))
     return {key: value for key, dash, value in pairs if dash}
+
+
+def identity(path: PathLike) -> dict[str, str]:
+    """The entities that tell one injection from another, from a file's name or else its BIDS folders."""
+    found: dict[str, str] = {}
+    for folder in Path(path).absolute().parents[:3]:
+        if re.fullmatch(r"(sub|ses)-[A-Za-z0-9+]+", folder.name):
+            found |= entities(folder)
+    found |= entities(path)
+    return {name: found[name] for name in _INJECTION_ENTITIES if name in found}
+
+
+def conflict(first: Mapping[str, str], second: Mapping[str, str]) -> tuple[str, str] | None:
+    """The first entity that both have with different values, as each spells it."""
+    for name, value in first.items():
+        if second.get(name, value).casefold() != value.casefold():
+            return f"{name}-{value}", f"{name}-{second[name]}"
+    return None
 
 
 def pet_sidecars(path: PathLike) -> list[Path]:
@@ -39,7 +66,7 @@ def pet_sidecars(path: PathLike) -> list[Path]:
     or above it in the dataset. A derivative also draws on the raw scan's, for what its own leave out.
     """
     folder = Path(path).absolute().parent
-    own = _entities(path)
+    own = entities(path)
     folders = [folder]
     subject = next((up for up in [folder, *folder.parents[:2]] if up.name == f"sub-{own.get('sub')}"), None)
     if subject is not None:
@@ -52,8 +79,8 @@ def pet_sidecars(path: PathLike) -> list[Path]:
             file
             for file in sorted(place.glob("*pet.json"), key=lambda file: len(file.name))
             if stem(file).split("_")[-1] == "pet"
-            and all(key in _SCAN_ENTITIES and own.get(key) == value for key, value in _entities(file).items())
-            and len(_entities(file)) == stem(file).count("_")
+            and all(key in SCAN_ENTITIES and own.get(key) == value for key, value in entities(file).items())
+            and len(entities(file)) == stem(file).count("_")
         ]
         found += matching
     nearest = beside(path, ".json").absolute()
@@ -68,10 +95,10 @@ class Sidecar:
     fields: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, *paths: PathLike) -> "Sidecar":
+    def read(cls, *files: PathLike) -> "Sidecar":
         """Later files override earlier ones."""
         fields: dict[str, Any] = {}
-        for path in map(Path, paths):
+        for path in map(Path, files):
             if path.stat().st_size > MAX_SIDECAR_BYTES:
                 raise InputError(f"{path} is larger than the {MAX_SIDECAR_BYTES >> 20} MiB a sidecar may be.")
             try:
@@ -85,7 +112,7 @@ class Sidecar:
                 for key, value in content.items()
                 if value not in (None, "", "n/a")
             }
-        return cls(str(paths[-1]), fields) if paths else cls()
+        return cls(str(files[-1]), fields) if files else cls()
 
     def __contains__(self, key: str) -> bool:
         return key.casefold() in self.fields
@@ -122,14 +149,14 @@ class Sidecar:
             raise self._wrong(key, "one number")
         return float(values[0])
 
+    def under(self, key: str) -> "Sidecar":
+        """The fields of a nested object, such as those that describe a table's column."""
+        entry = self.fields.get(key.casefold())
+        nested = entry if isinstance(entry, dict) else {}
+        return Sidecar(self.name, {k.casefold(): v for k, v in nested.items() if v not in (None, "", "n/a")})
+
     def units_of(self, column: str) -> str | None:
-        """The `Units` under a table column's own name."""
-        entry = self.fields.get(column.casefold())
-        if not isinstance(entry, dict):
-            return None
-        return Sidecar(
-            self.name, {k.casefold(): v for k, v in entry.items() if v not in (None, "", "n/a")}
-        ).text("Units")
+        return self.under(column).text("Units")
 
 
 def write_sidecar(described: PathLike, fields: Mapping[str, Any]) -> None:

@@ -1,12 +1,12 @@
 """From blood recordings to a model's input: one clock, one unit, metabolites removed, the scan covered."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from petlut.dpet.study import bids
 from petlut.dpet.study.blood_tables import (
     CORRECTED,
     PARENT,
@@ -29,6 +29,10 @@ _LATEST_FIRST_SAMPLE = 300.0
 _MIXED_SECONDS = 120.0
 _CALIBRATION_TOLERANCE = 0.05
 _TAIL_KNOTS = 16
+# A bolus passes its peak within about a minute, and the time of injection is known to within one.
+_LATEST_PEAK_SECONDS = _EARLIEST_ARRIVAL_SECONDS = 60.0
+# The share of the input's area that may depend on how the line between samples is drawn.
+_MOST_AREA_IN_DOUBT = 0.1
 
 BloodTable = dict[str, Samples]
 
@@ -120,15 +124,22 @@ def _check_coverage(plasma: Samples, scan: Scan, source: str, notes: list[str]) 
             f"The blood in {source} ends {last:g} s after injection, but the scan at {end:g} s. "
             + ("Its times seem to be minutes: give --blood-time-unit min." if in_minutes else remedy)
         )
-    if last > 20 * end and end <= 300:
+    if last > 20 * end and end <= 300 and not scan.left_out:
         raise InputError(
             f"The scan ends at {end:g} s but the blood in {source} at {last:g} s, so the frame times seem "
-            "to be minutes. Give them in seconds."
+            "to be minutes. Give --time-unit min."
         )
     if first > _LATEST_FIRST_SAMPLE:
         raise InputError(
             f"The blood in {source} begins {first:g} s after injection, but models integrate it from "
             "injection. Add the early samples, and check that its times count from TimeZero."
+        )
+    if (
+        arrival := plasma.time[np.argmax(plasma.values >= plasma.values.max() / 2)]
+    ) < -_EARLIEST_ARRIVAL_SECONDS:
+        raise InputError(
+            f"The blood in {source} is active {-arrival:g} s before the injection. Give the true "
+            "InjectionStart in the scan's sidecar: it is below zero if the injection came before TimeZero."
         )
     if first > 0 and plasma.values[0] > 0.05 * plasma.values.max():
         notes.append(
@@ -136,6 +147,35 @@ def _check_coverage(plasma: Samples, scan: Scan, source: str, notes: list[str]) 
         )
     if last < end:
         notes.append(f"Blood ends at {last:g} s and is extended along its tail to the scan's end, {end:g} s.")
+
+
+def _sampling_flags(plasma: Samples, end: float) -> tuple[str, ...]:
+    """Doubts about the area under the input, which every model's outcome is divided by."""
+    time, values = plasma.time, plasma.values
+    # Samples that begin at their highest have missed the peak, unless they are dense enough to be on it.
+    active = np.flatnonzero(values > 0.05 * values.max())
+    if len(active) and values.argmax() == active[0] < len(time) - 1:
+        peak = active[0]
+        before, after = time[peak - 1] if peak else 0.0, time[peak + 1]
+        if time[peak] - before > _LATEST_PEAK_SECONDS or (time[peak] <= 0 and after > 0):
+            return ("blood misses its rise: check its first samples and its clock",)
+    within = (time[1:] <= end) & (np.minimum(values[1:], values[:-1]) > 0)
+    steps, first, second = np.diff(time)[within], values[:-1][within], values[1:][within]
+    straight = (first + second) / 2
+    # Simpson's rule through the geometric mean gives the area under an exponential between two samples.
+    bowed = (straight + 2 * np.sqrt(first * second)) / 3
+    return ("blood is sampled too sparsely",) * bool(
+        steps @ (straight - bowed) > _MOST_AREA_IN_DOUBT * (steps @ bowed)
+    )
+
+
+def _check_whose(files: Sequence[Path], scan: Scan) -> None:
+    for file in files:
+        if clash := bids.conflict(bids.identity(file), scan.identity):
+            raise InputError(
+                f"The blood in {file} is of {clash[0]}, but the scan is of {clash[1]}. Give the scan's own "
+                "blood, or --blood-as-given if you mean to borrow it."
+            )
 
 
 def _spanning(samples: Samples, end: float) -> Samples:
@@ -178,9 +218,8 @@ def _input_curves(recordings: list[BloodTable], source: str, notes: list[str]) -
 
 
 def _scaled(blood: InputFunction, factor: float, *notes: str) -> InputFunction:
-    return InputFunction(
-        blood.time, blood.plasma * factor, blood.whole_blood * factor, blood.assumptions + notes
-    )
+    plasma, whole = blood.plasma * factor, blood.whole_blood * factor
+    return replace(blood, plasma=plasma, whole_blood=whole, assumptions=blood.assumptions + notes)
 
 
 def _with_prefix_mended(blood: InputFunction, scan: Scan, tissue: Floats) -> InputFunction:
@@ -210,9 +249,12 @@ def read_blood(
 ) -> InputFunction:
     """Build the input for `scan` from its blood tables. `tissue` curves serve to check the units.
 
-    A single BIDS recording brings the scan's other recordings with it, unless `blood_as_given` is set.
+    Unless `blood_as_given` is set, a single BIDS recording brings the scan's other recordings with it, and
+    one that is named for another subject or session is refused.
     """
-    files = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    files = bids.paths(paths)
+    if not blood_as_given:
+        _check_whose(files, scan)
     notes: list[str] = []
     if len(files) == 1 and not blood_as_given and (others := other_recordings(files[0])):
         notes.append(f"Blood is merged with {', '.join(other.name for other in others)}.")
@@ -222,9 +264,10 @@ def read_blood(
     declared = any(s.unit for each in recordings for name, s in each.items() if name != PARENT)
     plasma, whole = _input_curves(_in_tissue_terms(recordings, scan, blood_units, notes), source, notes)
     _check_coverage(plasma, scan, source, notes)
+    flags = _sampling_flags(plasma, scan.frames.end[-1])
     plasma, whole = (_spanning(samples, scan.frames.end[-1]) for samples in (plasma, whole))
     time = np.union1d(plasma.time, whole.time)
-    blood = InputFunction(time, plasma.at(time), whole.at(time))
+    blood = InputFunction(time, plasma.at(time), whole.at(time), flags=flags)
 
     if blood_decay_time:
         why = f"The blood is decay-corrected to {blood_decay_time:g} s"

@@ -88,7 +88,7 @@ def load_study(
     """Read a dynamic NIfTI image, after checking that it and the caller's working arrays fit in memory."""
     image = open_image(path)
     scan, decay_factors = read_scan(path, **options)
-    shape = _spatial_shape(path, image.shape, len(scan.frames))
+    shape = _spatial_shape(path, image.shape, scan.recorded)
     voxels, count = math.prod(shape), len(scan.frames)
     require_memory(
         voxels * (4 * count + _LOADING_BYTES_PER_VOXEL + working_bytes_per_voxel),
@@ -96,7 +96,11 @@ def load_study(
     )
 
     rows, finite = np.empty((count, voxels), dtype=np.float32), np.ones(voxels, dtype=bool)
-    for frame, values in enumerate(progress("Reading frames", slabs(path, image, voxels), total=count)):
+    for frame, values in enumerate(
+        progress("Reading frames", slabs(path, image, voxels), total=scan.recorded)
+    ):
+        if frame >= count:  # cut off by `end`, but read for the file's checksum
+            continue
         with np.errstate(over="ignore", invalid="ignore"):
             np.multiply(values, np.float32(decay_factors[frame]), out=rows[frame], casting="unsafe")
         finite &= np.isfinite(rows[frame])

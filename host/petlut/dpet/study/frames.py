@@ -87,6 +87,10 @@ class Frames:
     def __repr__(self) -> str:
         return f"<{len(self)} frames from {self.start[0]:g} s to {self.end[-1]:g} s>"
 
+    def first(self, count: int) -> "Frames":
+        weight = None if self.weight is None else self.weight[:count]
+        return Frames(self.start[:count], self.end[:count], self.half_life, weight)
+
     @property
     def duration(self) -> Floats:
         return self.end - self.start

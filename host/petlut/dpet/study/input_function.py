@@ -18,13 +18,15 @@ _MIN_PEAK_RATIO = 0.003
 class InputFunction:
     """Parent tracer in plasma, and whole blood, in the tissue's units at `time` seconds from injection.
 
-    Both are zero before the first sample, straight between samples and level after the last.
+    Both are zero before the first sample, straight between samples and level after the last. `flags` are
+    reasons to doubt every fit to it.
     """
 
     time: Floats
     plasma: Floats
     whole_blood: Floats
     assumptions: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name in ("time", "plasma", "whole_blood"):

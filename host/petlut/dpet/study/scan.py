@@ -1,12 +1,14 @@
 """A scan's frames, units, clock and decay correction, from its sidecar or a table of frames."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
 from petlut.dpet.study import units as known
-from petlut.dpet.study.bids import Sidecar, pet_sidecars, stem
+from petlut.dpet.study.bids import Sidecar, conflict, identity, paths, pet_sidecars, stem
 from petlut.dpet.study.columns import FRAME_COLUMNS, Columns
 from petlut.dpet.study.frames import Frames
 from petlut.support.arrays import Floats
@@ -14,23 +16,41 @@ from petlut.support.errors import InputError
 from petlut.support.files import PathLike
 
 _MAX_HALF_LIVES = 30
+_LONGEST_SCAN_HALF_LIVES = 10
+# The last end and the longest frame of schedules that could be in minutes: of those whose shortest frame is
+# under 1, which no scanner's is in seconds, and of the others.
+_LIKE_MINUTES_IF_FRACTIONAL, _LIKE_MINUTES = (600.0, 30.0), (240.0, 20.0)
+# Converters round a frame's end by up to this many seconds.
+_END_ROUNDING = 1.0
 
 
 @dataclass(frozen=True, eq=False)
 class Scan:
     """`frames` count from injection, which took place `injection` seconds after the files' TimeZero.
 
-    Activity is in `units` and decay-corrected to TimeZero.
+    Activity is in `units` and decay-corrected to TimeZero. `left_out` more frames follow in the file, which
+    `end` cut off. `identity` holds the BIDS entities that say whose scan it is.
     """
 
     frames: Frames
     units: str | None = None
     injection: float = 0.0
     assumptions: tuple[str, ...] = ()
+    left_out: int = 0
+    identity: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def recorded(self) -> int:
+        """How many frames the file has."""
+        return len(self.frames) + self.left_out
 
 
-def find_sidecar(path: PathLike, sidecar: PathLike | None) -> Sidecar:
-    return Sidecar.read(*([sidecar] if sidecar else pet_sidecars(path)))
+def sidecar_files(path: PathLike, sidecar: PathLike | Sequence[PathLike] | None) -> list[Path]:
+    return paths(sidecar) or pet_sidecars(path)
+
+
+def find_sidecar(path: PathLike, sidecar: PathLike | Sequence[PathLike] | None) -> Sidecar:
+    return Sidecar.read(*sidecar_files(path, sidecar))
 
 
 def _half_life(sidecar: Sidecar, radionuclide: str | None) -> float | None:
@@ -81,7 +101,7 @@ def _decay_correction(sidecar: Sidecar, frames: Frames, injection: float, notes:
     return np.full(len(frames), decay_factor(reference, frames.half_life, why))
 
 
-def _sidecar_times(path: PathLike, sidecar: Sidecar) -> tuple[Floats, Floats]:
+def _sidecar_times(path: PathLike, sidecar: Sidecar, unit: str | None) -> tuple[Floats, Floats]:
     if not sidecar.fields:
         raise InputError(
             f"{path} has no JSON sidecar to give its frame times, and a NIfTI header's are not reliable. "
@@ -95,7 +115,52 @@ def _sidecar_times(path: PathLike, sidecar: Sidecar) -> tuple[Floats, Floats]:
         raise InputError(
             f"{sidecar.name} has {len(start)} values of FrameTimesStart but {len(duration)} of FrameDuration."
         )
-    return start, start + duration
+    if (size := known.seconds_per(unit or "s")) is None:
+        raise InputError(f"--time-unit is s, min or h, not {unit!r}.")
+    return start * size, (start + duration) * size
+
+
+def _check_time_unit(frames: Frames, last: float, stated: bool) -> None:
+    """Refuse a schedule that ends at `last` and makes as much sense in minutes as in seconds, or more.
+
+    A unit that the file has `stated` settles the matter, unless frames would last under a second.
+    """
+    fractional = frames.duration.min() < 1
+    latest, longest = _LIKE_MINUTES_IF_FRACTIONAL if fractional else _LIKE_MINUTES
+    if frames.half_life:
+        latest = min(latest, _LONGEST_SCAN_HALF_LIVES * frames.half_life / 60)
+    if last <= latest and frames.duration.max() <= longest and (fractional or not stated):
+        raise InputError(
+            f"The frames end at {last:g}, so their times seem to be minutes. Give --time-unit min, "
+            "or --time-unit s if the scan really was so short."
+        )
+    if np.isclose(np.median(np.diff(frames.start) / frames.duration[:-1]), 60, rtol=0.02):
+        raise InputError(
+            "Each frame lasts a sixtieth of the time until the next, so the durations seem to be minutes. "
+            "Give them in seconds, or give --time-unit s if they are right."
+        )
+
+
+def _until(frames: Frames, end: float | None, notes: list[str]) -> Frames:
+    if end is None:
+        return frames
+    kept = int(np.count_nonzero(frames.end <= end + _END_ROUNDING))
+    if kept < 2 or frames.end[kept - 1] <= 0:
+        raise InputError(f"Fewer than two frames end by {end:g} s. --end is in seconds after injection.")
+    if kept < len(frames):
+        notes.append(
+            f"The scan is cut at {frames.end[kept - 1]:g} s, after {kept} of its {len(frames)} frames."
+        )
+    return frames.first(kept)
+
+
+def _identity(path: PathLike, given: Sequence[Path], sidecar: Sidecar, notes: list[str]) -> dict[str, str]:
+    """A table that petlut wrote has in its sidecar the entities of the image that it came from."""
+    own = {name: str(value) for name, value in sidecar.under("ScanEntities").fields.items()} | identity(path)
+    for file in given:
+        if clash := conflict(identity(file), own):
+            notes.append(f"The sidecar {file.name} is named for {clash[0]}, but the scan is of {clash[1]}.")
+    return own
 
 
 def _check_clock(sidecar: Sidecar, frames: Frames, injection: float) -> None:
@@ -103,15 +168,6 @@ def _check_clock(sidecar: Sidecar, frames: Frames, injection: float) -> None:
         raise InputError("There is a single frame, so this is a static scan. Kinetics need a dynamic one.")
     if frames.end[-1] <= 0:
         raise InputError(f"The scan ends before InjectionStart ({injection:g} s). Both count from TimeZero.")
-    if (
-        not sidecar.fields
-        and frames.end[-1] <= 300
-        and frames.duration.min() < 1 < frames.duration.max() <= 20
-    ):
-        raise InputError(
-            f"The frames end at {frames.end[-1]:g}, so their times seem to be minutes. Give them in "
-            "seconds, or state the unit in the header, as in 'frame_start [min]'."
-        )
     scan_start = sidecar.number("ScanStart")
     if scan_start is not None and frames.start[0] + injection < scan_start - 1:
         raise InputError(
@@ -124,8 +180,10 @@ def read_scan(
     path: PathLike,
     columns: Columns | None = None,
     *,
-    sidecar: PathLike | None = None,
+    sidecar: PathLike | Sequence[PathLike] | None = None,
     frames: PathLike | None = None,
+    time_unit: str | None = None,
+    end: float | None = None,
     units: str | None = None,
     radionuclide: str | None = None,
 ) -> tuple[Scan, Floats]:
@@ -139,9 +197,10 @@ def read_scan(
         columns = Columns.read(frames, FRAME_COLUMNS, Sidecar())
         weighted += [columns] if "weight" in columns else []
     if columns and (frames is not None or "frame_start" in columns or "FrameTimesStart" not in fields):
-        source, (start, end) = str(columns.table.path), columns.frame_times()
+        source, (starts, ends) = str(columns.table.path), columns.frame_times(time_unit)
+        stated = any(known.seconds_per(unit or "") for unit in columns.units.values())
     else:
-        source, (start, end) = fields.name, _sidecar_times(path, fields)
+        source, (starts, ends), stated = fields.name, _sidecar_times(path, fields, time_unit), False
     weight = weighted[-1].table.numbers(weighted[-1].written["weight"]) if weighted else None
 
     notes: list[str] = []
@@ -149,11 +208,16 @@ def read_scan(
         notes.append(f"What the file's own sidecar leaves out is taken from {borrowed[-1].name}.")
     injection, life = _injection(fields, notes), _half_life(fields, radionuclide)
     try:
-        timed = Frames(start - injection, end - injection, life, weight)
+        timed = Frames(starts - injection, ends - injection, life, weight)
         _check_clock(fields, timed, injection)
+        if time_unit is None:
+            _check_time_unit(timed, ends[-1], stated)
+        timed = _until(timed, end, notes)
         factors = _decay_correction(fields, timed, injection, notes)
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
     if life is None and weight is None:
         notes.append("The radionuclide is not known, so decay has no part in the frames' weights.")
-    return Scan(timed, units or fields.text("Units"), injection, tuple(notes)), factors
+    whose = _identity(path, paths(sidecar), fields, notes)
+    unit = units or fields.text("Units")
+    return Scan(timed, unit, injection, tuple(notes), len(starts) - len(timed), whose), factors

@@ -1,0 +1,120 @@
+"""What the curves say of the scan's timing: gaps between frames, and a start long after the injection."""
+
+import numpy as np
+
+from petlut.dpet.study.frames import Frames
+from petlut.dpet.study.input_function import InputFunction
+from petlut.support.arrays import Floats
+
+# Seconds. Shorter gaps are a scanner's dead time, and a tracer takes longer than this to reach a tissue.
+_SHORTEST_GAP, _ARRIVAL = 5.0, 30.0
+_PIECES_OF_A_GAP, _FRAMES_FOR_A_SLOPE = 6, 3
+# Curves change on the scale of the time since injection, so a long gap that multiplies it may hide a peak.
+_BLIND_SECONDS, _BLIND_FACTOR = 120.0, 4.0
+
+# The first frame's activity as a share of that in the next two minutes. Tracer that arrives at once and
+# rises for half a minute gives 1 - 15 s / the frame's end. The share is held between these two.
+_RISE_SEEN, _RISE_UNSEEN = 0.5, 0.8
+_FOLLOWING_SECONDS, _HALF_A_RISE, _AT_INJECTION = 120.0, 15.0, 10.0
+_FAINTEST_WITNESS = 0.1
+_DELAYS = np.linspace(-60, 60, 25)
+_LATE_STARTS = np.geomspace(90, 5400, 25)
+_MOST_VB, _LEAST_MISFIT = 0.2, 1e-3
+
+
+class Gaps:
+    """The stretches between the injection and the scan's end that no frame covers."""
+
+    def __init__(self, frames: Frames) -> None:
+        self._frames = frames
+        since = np.maximum(np.r_[_ARRIVAL, frames.end[:-1]], 0)
+        self._before = np.flatnonzero(frames.start - since > _SHORTEST_GAP)
+        """The frame that follows each gap."""
+        self._start, self._end = since[self._before], frames.start[self._before]
+        self._edges = np.linspace(self._start, self._end, _PIECES_OF_A_GAP + 1).T
+        self._places = np.repeat(self._before, _PIECES_OF_A_GAP)
+
+    def __bool__(self) -> bool:
+        return len(self._before) > 0
+
+    @property
+    def hide_the_shape(self) -> bool:
+        blind = (self._end - self._start > _BLIND_SECONDS) & (self._end > _BLIND_FACTOR * self._start)
+        return bool(blind.any())
+
+    @property
+    def note(self) -> str:
+        longest = np.argmax(self._end - self._start)
+        start = self._start[longest] if self._before[longest] else 0
+        others = f", the longest of {len(self._before)} gaps" if len(self._before) > 1 else ""
+        return (
+            f"No frame covers {start:g} to {self._end[longest]:g} s{others}. Curves are taken to be straight "
+            "there, and the errors include the doubt about that."
+        )
+
+    def filled(self, weights: Floats) -> Frames:
+        """The frames with `weights`, and with frames of no weight in the gaps."""
+        start = np.insert(self._frames.start, self._places, self._edges[:, :-1].ravel())
+        end = np.insert(self._frames.end, self._places, self._edges[:, 1:].ravel())
+        return Frames(start, end, self._frames.half_life, np.insert(weights, self._places, 0))
+
+    def bridged(self, curves: Floats) -> Floats:
+        """The curves in the filled frames: cubics in log time that meet the slope on either side of a gap.
+
+        Before the first frame there is one side only, and the curve is taken to be level.
+        """
+        clock = np.log(np.maximum(self._frames.mid, 0) + _ARRIVAL)
+
+        def slope(side: slice) -> Floats:
+            centred = clock[side] - clock[side].mean()
+            return curves[:, side] @ centred / (centred @ centred or 1.0)
+
+        pieces = []
+        for after, edges in zip(self._before, self._edges, strict=True):
+            if after == 0:
+                pieces.append(np.repeat(curves[:, :1], _PIECES_OF_A_GAP, axis=1))
+                continue
+            span, rise = clock[after] - clock[after - 1], curves[:, after] - curves[:, after - 1]
+            along = (np.log((edges[1:] + edges[:-1]) / 2 + _ARRIVAL) - clock[after - 1]) / span
+            leaving = slope(slice(max(after - _FRAMES_FOR_A_SLOPE, 0), after)) * span - rise
+            arriving = slope(slice(after, after + _FRAMES_FOR_A_SLOPE)) * span - rise
+            bow = np.outer(leaving, along * (1 - along) ** 2) - np.outer(arriving, along**2 * (1 - along))
+            pieces.append(curves[:, after - 1, None] + np.outer(rise, along) + bow)
+        return np.insert(curves, self._places, np.hstack(pieces), axis=1)
+
+
+def _fits_a_later_start(curve: Floats, frames: Frames, blood: InputFunction, delay: float) -> bool:
+    """Whether two ordinary compartments fit significantly better if the scan began minutes later."""
+    from petlut.dpet.kinetics.compartments import TWO_TISSUES, driven_by
+    from petlut.dpet.kinetics.exponentials import FASTEST_USUAL_RATE, handicap, solve
+    from petlut.dpet.kinetics.search import FAST_RATE, KNOWN
+
+    bounds = TWO_TISSUES.limits()
+    bounds[1, [KNOWN, FAST_RATE]] = _MOST_VB, FASTEST_USUAL_RATE
+    even = Frames(frames.start, frames.end, weight=np.ones(len(frames)))
+    on_time, late = (
+        min(solve(curve[None], even, *driven_by(blood, even, shift), bounds).wrss[0] for shift in shifts)
+        for shifts in (delay + _DELAYS, delay - _LATE_STARTS)
+    )
+    return bool(on_time > handicap(even, bounds) * late + _LEAST_MISFIT**2 * (curve @ curve))
+
+
+def starts_too_late(curves: Floats, frames: Frames, blood: InputFunction | None, delay: float | None) -> bool:
+    """Whether a scan that is said to start at the injection shows tracer that must have come earlier."""
+    first = int(np.argmax(frames.end > 0))
+    if frames.start[first] > _AT_INJECTION or first == len(frames) - 1:
+        return False
+    following = (frames.start < frames.start[first + 1] + _FOLLOWING_SECONDS) & (
+        np.arange(len(frames)) > first
+    )
+    level = np.average(curves[:, following], axis=1, weights=frames.duration[following])
+    witnesses = level > max(_FAINTEST_WITNESS * level.max(), 0)
+    # Blood pools peak in the first frame, so the slower regions decide.
+    share = np.quantile(curves[witnesses, first] / level[witnesses], 0.25) if witnesses.any() else 0.0
+    if share < _RISE_SEEN:
+        return False
+    unseen = share > np.clip(1 - _HALF_A_RISE / frames.end[first], _RISE_SEEN, _RISE_UNSEEN)
+    # A long first frame hides the rise from any model, so that the blood cannot clear the scan.
+    if blood is None or (unseen and frames.end[first] > _FOLLOWING_SECONDS):
+        return bool(unseen)
+    return _fits_a_later_start(curves[witnesses].mean(axis=0), frames, blood, delay or 0.0)
