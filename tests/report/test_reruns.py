@@ -13,6 +13,7 @@ from petlut.calibration.quality.changes import Changes
 from petlut.calibration.scanner import batch
 from petlut.calibration.scanner.rerun import RULES
 from petlut.calibration.scanner.summary import BlockRow, worst_first
+from petlut.formats.floods.acquired import EventWriter
 from petlut.report import scanner
 from petlut_sim.detector import make_block
 
@@ -56,6 +57,20 @@ def test_a_rerun_and_like_keep_what_was_stated_and_marked(calibrate):
     calibrate("later/new.npy", "--like", "out/block.plut", "--window", 350, 700, "-o", "next")
     assert settings(table("new", "next")) == (PEDESTALS, "BADC", (350, 700), "ge68")
     assert table("new", "next").corrections.dead == {3}
+
+
+def test_a_recordings_own_readout_stands_between_the_options_and_the_tables(calibrate, here):
+    def acquire(pedestal):
+        with EventWriter(Path("block.npy"), petlut.Readout(pedestals=(pedestal,))) as writer:
+            writer.append(make_block("bgo6", 0).events(40_000).charges + np.uint16(pedestal))
+
+    acquire(50)
+    calibrate("block.npy", "--pedestals", 49, "--corners", "BADC")
+    assert "up to date" in calibrate("block.npy").err and table().readout.pedestals == (49,) * 4
+    Path("block.npy").unlink()
+    acquire(70)
+    calibrate("block.npy")
+    assert table().readout == petlut.Readout(pedestals=(70,), corners="BADC")
 
 
 def test_a_sister_gets_the_readout_but_no_dead_marks(calibrate, flood):

@@ -17,7 +17,7 @@ from petlut.calibration.scanner.corrections import (
     with_decision_of,
 )
 from petlut.calibration.scanner.rerun import RULES, Fate, Rule, what_is_new
-from petlut.calibration.scanner.settings import Settings
+from petlut.calibration.scanner.settings import Settings, unusual
 from petlut.calibration.scanner.sources import Source, file_digest, fingerprint, printable
 from petlut.contract.readout import DEFAULT_COORD_BITS, Readout
 
@@ -31,11 +31,17 @@ class Job:
     pins: Pins
 
 
-def _recipe(job: Job, settings: Settings, known: list[Calibration], data: Data) -> Recipe:
-    recipe = replace(settings.resolved(known, events=flood_shape(data) is None), options=job.source.options)
-    if job.source.records_its_readout:
+def _recipe(job: Job, settings: Settings, known: list[Calibration], data: Data, input_digest: str) -> Recipe:
+    """What the user states comes first, then what the file records, and then the `known` tables."""
+    events = flood_shape(data) is None
+    recipe = replace(settings.resolved(known, events=events), options=job.source.options)
+    if (recorded := job.source.recorded_readout) is None:
+        return recipe
+    if not events:  # a board made this flood, with this readout and no other
         return replace(recipe, readout=job.source.readout(settings.readout_over(Readout())))
-    return recipe
+    if known and known[0].provenance.input == input_digest:  # that table has taken the record in already
+        return recipe
+    return replace(recipe, readout=settings.readout_over(recipe.readout.changed(**unusual(recorded))))
 
 
 def _corrections(
@@ -62,7 +68,7 @@ def brought_up_to_date(job: Job, old: Calibration | None, settings: Settings) ->
     pins_digest = digest(sorted(job.pins.items()))
     pins = job.pins if pins_digest != earlier.pins_file else {}
 
-    recipe = _recipe(job, settings, [table for table in (new_like, old) if table], data)
+    recipe = _recipe(job, settings, [table for table in (new_like, old) if table], data, input_digest)
     rule = RULES[
         what_is_new(old, recipe, input_digest, recipe.digest(data, like_digest), new_pins=bool(pins))
     ]
@@ -98,6 +104,6 @@ def brought_up_to_date(job: Job, old: Calibration | None, settings: Settings) ->
     )
     new = replace(new, provenance=provenance)
     # The same command, run again, will take from the new table what it does not state.
-    repeated = _recipe(job, settings, [new], data).digest(data, like_digest)
+    repeated = _recipe(job, settings, [new], data, input_digest).digest(data, like_digest)
     new = replace(new, provenance=replace(provenance, recipe=repeated))
     return with_decision_of(heir, new) if heir and rule.decision == Fate.IF_SAME else new

@@ -41,12 +41,13 @@ class Source:
         return self.data.load() if isinstance(self.data, FloodRef) else self.data
 
     @property
-    def records_its_readout(self) -> bool:
-        return isinstance(self.data, FloodRef) and recorded_readout(self.path) is not None
+    def recorded_readout(self) -> Readout | None:
+        """What `petlut acquire` wrote into the file."""
+        return recorded_readout(self.path)
 
     def readout(self, given: Readout) -> Readout:
-        """`given`, unless this is a flood from a board, which records its own."""
-        return readout_of(self.path, given) if isinstance(self.data, FloodRef) else given
+        """`given`, completed by what the file records."""
+        return readout_of(self.path, given)
 
 
 def as_paths(inputs: Inputs) -> list[Path]:
