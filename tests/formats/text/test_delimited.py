@@ -1,3 +1,7 @@
+import bz2
+import gzip
+import lzma
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -85,3 +89,13 @@ def test_what_is_written_reads_back(tmp_path_factory, rows, suffix):
 def test_text_is_no_formula_and_a_negative_number_is_a_number(tmp_path):
     write_table(tmp_path / "a.tsv", ["name", "x", "y"], [["=1+1", -2.5, np.nan]])
     assert (tmp_path / "a.tsv").read_text() == "name\tx\ty\n'=1+1\t-2.5\tn/a\n"
+
+
+@pytest.mark.parametrize(("suffix", "library"), [(".gz", gzip), (".bz2", bz2), (".XZ", lzma)])
+def test_compressed_text(tmp_path, suffix, library):
+    (path := tmp_path / f"a.csv{suffix}").write_bytes(whole := library.compress(b"t,x\r\n1,2\r\n"))
+    assert read_table(path).numbers("x").tolist() == [2]
+    for damaged in (whole[:-9], b"plain"):
+        path.write_bytes(damaged)
+        with pytest.raises(InputError, match="cut or damaged"):
+            read_table(path)

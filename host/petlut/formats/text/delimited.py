@@ -1,11 +1,15 @@
 """Text tables as people save them, and as spreadsheets can safely open them."""
 
+import bz2
 import csv
+import gzip
 import io
+import lzma
 import math
 import re
+import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, takewhile
@@ -24,6 +28,7 @@ BLANKS = " "  # as a separator: any run of spaces
 
 # A comma comes late because it may be the decimal mark of a file with another separator.
 _SEPARATORS = ("\t", ";", "|", ",", BLANKS)
+_OPENERS: dict[str, Callable[..., TextIO]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}  # type: ignore[dict-item]
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 1 << 20
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -49,7 +54,19 @@ def key(name: str) -> str:
 
 
 def open_text(path: PathLike) -> TextIO:
-    return Path(path).open(encoding="utf-8-sig", errors="replace")
+    """Open text, which may be compressed as its suffix says."""
+    opener = _OPENERS.get(Path(path).suffix.lower(), open)
+    return opener(path, "rt", encoding="utf-8-sig", errors="replace")
+
+
+def _start_of(path: PathLike, characters: int) -> str:
+    try:
+        with open_text(path) as file:
+            return file.read(characters)
+    except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
+        if getattr(error, "errno", None):  # not of the contents
+            raise
+        raise InputError(f"{path} is cut or damaged ({error}). Copy it again.") from None
 
 
 def rows_of(lines: Iterable[str], separator: str, path: PathLike) -> Iterator[Row]:
@@ -120,8 +137,7 @@ def find_layout(path: PathLike, wanted: Iterable[str] = ()) -> TextLayout:
 
     The header is the row above the data that has the most `wanted` names; failing that, the most words.
     """
-    with open_text(path) as file:
-        text = file.read(_SAMPLE_CHARACTERS)
+    text = _start_of(path, _SAMPLE_CHARACTERS)
     if "\0" in text:
         raise InputError(
             f'{path} is not UTF-8 text; it may be UTF-16, as "Unicode Text" from Excel is. '
@@ -239,18 +255,19 @@ def _listed(names: Sequence[str]) -> str:
 
 def body_rows(path: PathLike, layout: TextLayout) -> list[Row]:
     """Every row of data, in a file small enough to hold."""
-    size = Path(path).stat().st_size
-    if size > MAX_BYTES:
-        raise InputError(f"{path} has {size >> 20} MiB, and a text table may have {MAX_BYTES >> 20}.")
+    text = _start_of(path, MAX_BYTES + 1)
+    if len(text) > MAX_BYTES:
+        raise InputError(
+            f"{path} has over {MAX_BYTES >> 20} MiB of text, which is more than a table may have."
+        )
     if not layout.body:
         raise InputError(f"{path} has a header but no rows of data.")
     repeated = layout.header.cells if layout.header else None
-    with open_text(path) as file:
-        return [
-            row
-            for row in rows_of(file, layout.separator, path)
-            if row.line >= layout.body[0].line and not is_comment(row) and row.cells != repeated
-        ]
+    return [
+        row
+        for row in rows_of(io.StringIO(text), layout.separator, path)
+        if row.line >= layout.body[0].line and not is_comment(row) and row.cells != repeated
+    ]
 
 
 def read_table(
