@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from petlut.contract.energy import MAX_KEV, bend, gain_shift, gains, kev, totals_at
+from petlut.contract.energy import MAX_KEV, bend, gain_shift, gains, kev, photopeaks_of, totals_at
 
 
 @pytest.mark.parametrize("adc_bits", [4, 12, 16])
@@ -25,3 +25,11 @@ def test_a_saturated_sipm_reads_true(cells):
 
 def test_energy_never_falls_as_the_total_rises():
     assert (np.diff(kev(np.arange(16_384), 1500, 12, 2500)) >= 0).all()
+
+
+@pytest.mark.parametrize("word", [0, 1, 700, 2500, 4000])
+def test_words_survive_their_way_through_photopeaks(word):
+    words = np.random.default_rng(word).integers(1500, 6000, 400)
+    peaks, lost = photopeaks_of(words, word, 12)
+    assert np.array_equal(gains(peaks, 12, lost), words)
+    assert bend(peaks, 12, lost) == word

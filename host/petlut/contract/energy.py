@@ -47,12 +47,17 @@ def load_of(saturation: ArrayLike) -> Floats:
     return np.asarray(np.interp(np.asarray(saturation, np.float64), saturation_of(loads), loads))
 
 
+def _whole_bend(adc_bits: int) -> int:
+    """The bend word times the ceiling N."""
+    return 1 << (STRETCH_INDEX_BITS + gain_shift(adc_bits))
+
+
 def bend(photopeaks: ArrayLike, adc_bits: int, saturation: ArrayLike | None) -> int:
     """The block's bend word, from photopeaks in codes of the total and the share that each has lost."""
     if saturation is None:
         return 0
     per_code = np.nanmedian(-np.expm1(-load_of(saturation)) / np.asarray(photopeaks, np.float64))
-    return min(round(per_code * (1 << (STRETCH_INDEX_BITS + gain_shift(adc_bits)))), (1 << BEND_BITS) - 1)
+    return min(round(per_code * _whole_bend(adc_bits)), (1 << BEND_BITS) - 1)
 
 
 def gains(photopeaks: ArrayLike, adc_bits: int, saturation: ArrayLike | None = None) -> NDArray[np.uint16]:
@@ -73,8 +78,15 @@ def gains(photopeaks: ArrayLike, adc_bits: int, saturation: ArrayLike | None = N
             f"ADC bits cover {lowest:.0f} to {highest}. Check the ADC bits and the detector's gain."
         )
     word, peaks = bend(peaks, adc_bits, saturation), np.where(known, peaks, np.median(peaks[known]))
-    index = np.minimum(peaks * word / (1 << gain_shift(adc_bits)), len(STRETCH) - 1).astype(np.intp)
-    return np.rint(scale * (1 << STRETCH_SHIFT) / (peaks * STRETCH[index])).astype(np.uint16)
+    filled = np.clip(peaks * word / _whole_bend(adc_bits), 1e-12, 1 - 1e-6)
+    return np.rint(scale / peaks * filled / -np.log1p(-filled)).astype(np.uint16)
+
+
+def photopeaks_of(gains: ArrayLike, bend: int, adc_bits: int) -> tuple[Floats, Floats | None]:
+    """The photopeaks and the saturation that give these words."""
+    light = (PHOTOPEAK_KEV << gain_shift(adc_bits)) / np.asarray(gains, np.float64)
+    lost = saturation_of(light * bend / _whole_bend(adc_bits))
+    return (light * (1 - lost), lost) if bend else (light, None)
 
 
 def scaled(total, gain, bend, shift):  # type: ignore[no-untyped-def]
