@@ -1,19 +1,25 @@
 """The pages of a folder of tables: one for each block, and the overview."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
+from PIL import Image
+
 from petlut.calibration.model.table_file import load_table
 from petlut.calibration.result import Calibration, Status
 from petlut.calibration.scanner.folder import BlockRow, TableFolder, worst_first
 from petlut.report.drawing import draw
-from petlut.report.page import write_page
+from petlut.report.page import png, write_page
+from petlut.support.files import as_written, write_atomically
 
 REPORT = "report.html"
 # report.html carries this many blocks whole, the worst, and links to the pages of the others.
 BLOCKS_IN_REPORT = 12
+# A page that cannot load this picture has been copied out of its folder, and shows no links to the others.
+_BEACON = "here.png"
 
 
 def _page(folder: TableFolder, block: str) -> Path:
@@ -23,6 +29,13 @@ def _page(folder: TableFolder, block: str) -> Path:
 def write_block_page(folder: TableFolder, block: str, result: Calibration) -> None:
     row = BlockRow.of(block, result)
     write_page(_page(folder, block), "block_page.html", row=row, result=result, drawing=draw(result))
+
+
+def _write_failure_page(folder: TableFolder, row: BlockRow) -> None:
+    """Replace what an earlier run said. The page is dated long ago, so that it is stale once mended."""
+    page = _page(folder, row.block)
+    write_page(page, "block_page.html", row=row, result=None, kept=folder.table(row.block).exists())
+    os.utime(as_written(page), (0, 0))
 
 
 def refresh_block_page(folder: TableFolder, block: str, result: Calibration) -> None:
@@ -43,6 +56,11 @@ def write_overview(folder: TableFolder, rows: Sequence[BlockRow], fresh: Sequenc
     for block in {row.block for row in drawn} - {row.block for row in fresh}:
         if _is_stale(folder, block):
             write_block_page(folder, block, load_table(folder.table(block)))
+    for row in ranked:
+        if row.status == Status.FAILED and _page(folder, row.block).exists():
+            _write_failure_page(folder, row)
+    if drawn and not (beacon := folder.path / "blocks" / _BEACON).exists():
+        write_atomically(beacon, png(Image.new("1", (1, 1))))
     shown = {row.block: load_table(folder.table(row.block)) for row in drawn[:BLOCKS_IN_REPORT]}
     errors = [row.estimated_error or 0 for row in drawn]
     write_page(

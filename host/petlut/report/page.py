@@ -3,9 +3,12 @@
 import base64
 import io
 import math
+from functools import cache
+from importlib import resources
 from typing import TYPE_CHECKING, Any
 
 import jinja2
+from markupsafe import Markup
 
 from petlut.support.files import PathLike, write_atomically
 
@@ -20,6 +23,13 @@ def number(value: float | None, spec: str = ".3g") -> str:
     return _MISSING if value is None or not math.isfinite(value) else format(value, spec)
 
 
+@cache
+def _scripts(*names: str) -> Markup:
+    """Files of `templates/js/`, joined as the text of one module, so that a page needs no other file."""
+    folder = resources.files("petlut.report") / "templates" / "js"
+    return Markup("\n".join((folder / f"{name}.js").read_text("utf-8") for name in names))
+
+
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("petlut.report"),
     autoescape=True,
@@ -29,6 +39,8 @@ _templates = jinja2.Environment(
     auto_reload=False,
 )
 _templates.filters["number"] = number
+_templates.globals["js"] = _scripts
+_templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
 
 
 def render(template: str, /, **values: Any) -> str:
