@@ -1,188 +1,162 @@
-// The server fits and draws. This keeps each block's unsaved edits, and turns gestures into requests.
-const [blocks, stage, message] = ["blocks", "block", "message"].map((id) => document.getElementById(id));
-const button = (id) => document.getElementById(id);
-const GRAB_PIXELS = 16;
-const DRAG_PIXELS = 3;
+// The review page: turns buttons, keys and drags into calls of ReviewedBlocks.
+const NUDGE = { bins: 1, withShift: 5, pauseMs: 350 };
+const PAN_PIXELS = 60;
+const DOUBT_ZOOM = 2.5;
 
-// By block: the table's version, its saved edits, and a history that ends with the edits on show.
-const drafts = new Map();
-let shown = null;
-let selected = null;
-let drag = null;
-let cols = 1;
+const list = byId("blocks");
+const view = new BlockView(document.querySelector(".flood"), byId("figures"));
+const { flood } = view;
+const blocks = new ReviewedBlocks(view, (block, state) => {
+  const option = [...list.options].find((each) => each.value === block);
+  if (state) {
+    option.dataset.status = state.status;
+    option.toggleAttribute("data-unsaved", state.unsaved);
+    listed = block;
+  }
+  if (!blocks.busy) list.value = listed;
+  refresh();
+});
+let listed = list.value;
+let nudge = null;
 
-const edits = () => drafts.get(shown).history.at(-1);
-const unsaved = (draft) => draft && JSON.stringify(draft.history.at(-1)) !== JSON.stringify(draft.saved);
-const busy = () => stage.ariaBusy === "true";
-const inDoubt = () => [...blocks.options].filter((option) => option.dataset.status === "review");
+const having = (status) => [...list.options].filter((option) => option.dataset.status === status);
+const idle = () => !blocks.busy && !nudge;
+const editable = () => idle() && blocks.shown !== null;
+const crystals = (kind = "g") => [...flood.viewport.overlay.querySelectorAll(kind)].map((mark) => Number(mark.dataset.crystal));
 
-function say(text, failed = false) {
-  message.textContent = text;
-  message.className = failed ? "failed" : "";
-}
-
-function hint() {
-  if (selected === null) return "Drag a centre onto its peak and the others follow. Click one to mark it dead.";
-  return `Crystal ${selected}: row ${Math.floor(selected / cols)}, column ${selected % cols}.`;
+function tally() {
+  const [doubted, failed] = [having("review").length, having("failed").length];
+  return `${doubted} of ${list.length} in doubt${failed ? `, and ${failed} failed` : ""}`;
 }
 
 function refresh() {
-  const ready = shown !== null && !busy();
-  for (const option of blocks.options) {
-    const label = `${option.value} (${option.dataset.status}${unsaved(drafts.get(option.value)) ? ", unsaved" : ""})`;
+  for (const option of list.options) {
+    const label = `${option.value} (${option.dataset.status}${"unsaved" in option.dataset ? ", unsaved" : ""})`;
     if (option.text !== label) option.text = label;
   }
-  button("left").textContent = `${inDoubt().length} of ${blocks.length} in doubt`;
-  blocks.disabled = busy();
-  button("previous").disabled = busy() || blocks.selectedIndex === 0;
-  button("next").disabled = busy() || blocks.selectedIndex === blocks.length - 1;
-  button("accept").disabled = button("doubt").disabled = !ready;
-  button("undo").disabled = !ready || drafts.get(shown).history.length < 2;
-  button("dead").disabled = !ready || selected === null;
-  button("dead").textContent = shown !== null && edits().dead.includes(selected) ? "Unmark dead" : "Mark dead";
-  button("unpin").disabled = !ready || !(selected in edits().pins);
-  for (const mark of stage.querySelectorAll("[data-crystal]")) {
-    mark.classList.toggle("selected", Number(mark.dataset.crystal) === selected);
-  }
+  const [edits, crystal] = [blocks.history?.now, flood.selected];
+  const chosen = editable() && crystal !== null;
+  const enabled = {
+    blocks: idle(),
+    jump: idle(),
+    previous: idle() && list.selectedIndex > 0,
+    next: idle() && list.selectedIndex < list.length - 1,
+    pin: chosen,
+    dead: chosen,
+    alive: chosen,
+    undo: editable() && blocks.history.peek(-1),
+    redo: editable() && blocks.history.peek(1),
+    clear: editable() && Object.values(edits).some((marks) => Object.keys(marks).length),
+    doubt: editable() && byId("conflict").hidden,
+    accept: editable() && byId("conflict").hidden,
+  };
+  for (const [id, on] of Object.entries(enabled)) byId(id).disabled = !on;
+  byId("pin").ariaPressed = Boolean(edits?.pins[crystal]);
+  for (const mark of ["dead", "alive"]) byId(mark).ariaPressed = Boolean(edits?.[mark].includes(crystal));
+  byId("crystal").value = crystal ?? "";
+  byId("left").textContent = tally();
+  byId("stage").ariaBusy = !idle();
 }
 
-// Shows the answer and passes it to `then`; a refusal is shown instead, and changes nothing.
-async function ask(action, request, then) {
-  stage.ariaBusy = "true";
-  say(action === "fit" ? "Fitting…" : "Saving…");
-  refresh();
-  try {
-    const response = await fetch(action, {
-      method: "POST",
-      headers: { "Content-Type": "application/json" },
-      body: JSON.stringify(request),
-    }).catch(() => Promise.reject(new Error("petlut review has stopped, so nothing was changed.")));
-    if (!response.ok) throw new Error(await response.text());
-    const answer = await response.json();
-    const { scrollLeft = 0, scrollTop = 0 } = stage.querySelector(".viewport") ?? {};
-    const hidden = [...stage.querySelectorAll("input:not(:checked)")].map((box) => box.name);
-    stage.innerHTML = answer.html;
-    for (const box of stage.querySelectorAll("input")) box.checked = !hidden.includes(box.name);
-    stage.querySelector(".viewport").scrollTo(scrollLeft, scrollTop);
-    cols = answer.cols;
-    then(answer);
-    say(unsaved(drafts.get(shown)) ? `Not saved yet. ${hint()}` : hint());
-    return true;
-  } catch (error) {
-    say(error.message, true);
-    return false;
-  } finally {
-    stage.ariaBusy = "false";
-    refresh();
-  }
-}
-
-const withEdits = (block, edits) => ({ block, edits, version: drafts.get(block).version });
-
-async function open(block) {
-  const draft = drafts.get(block);
-  blocks.value = block;
-  shown = selected = null;
-  const resumed = unsaved(draft);
-  const opened = await ask("fit", resumed ? withEdits(block, draft.history.at(-1)) : { block }, (answer) => {
-    shown = block;
-    if (resumed) return;
-    blocks.selectedOptions[0].dataset.status = answer.status;
-    if (draft?.version !== answer.version) {
-      drafts.set(block, { version: answer.version, saved: answer.edits, history: [answer.edits] });
-    }
-  });
-  if (!opened) stage.replaceChildren();
-  return opened;
-}
-
-function change(mutate) {
-  const next = structuredClone(edits());
-  mutate(next);
-  return ask("fit", withEdits(shown, next), (answer) => drafts.get(shown).history.push(answer.edits));
-}
-
+// The page stays on the block, so that a second click cannot accept another one unseen.
 async function save(action) {
-  const block = shown;
-  const saved = await ask(action, withEdits(block, edits()), (answer) => {
-    Object.assign(drafts.get(block), { version: answer.version, saved: answer.edits });
-    blocks.selectedOptions[0].dataset.status = answer.status;
-  });
-  if (!saved) return;
-  const others = inDoubt().filter((option) => option.value !== block);
-  const next = others.find((option) => option.index > blocks.selectedIndex) ?? others[0];
-  if (next && !(await open(next.value))) return;
-  const done = inDoubt().length ? "" : " No block is left in doubt.";
-  say(`${block} is ${action === "accept" ? "accepted and saved" : "saved, still in doubt"}.${done}`);
+  const block = blocks.shown;
+  if (!(await blocks.save(action))) return;
+  const left = having("review").length ? `${tally()}; J goes on.` : "No block is left in doubt.";
+  const failed = having("failed").length && !having("review").length ? ` But ${having("failed").length} failed: J shows why.` : "";
+  say(`${block} is ${action === "accept" ? "accepted and saved" : "saved, still in doubt"}. ${left}${failed}`);
 }
 
-const step = (by) => open(blocks.options[blocks.selectedIndex + by].value);
-button("previous").onclick = () => step(-1);
-button("next").onclick = () => step(1);
-button("accept").onclick = () => save("accept");
-button("doubt").onclick = () => save("doubt");
-button("unpin").onclick = () => change((next) => delete next.pins[selected]);
-button("zoom").onchange = (event) => stage.style.setProperty("--zoom", event.target.value);
-blocks.onchange = () => open(blocks.value);
-button("dead").onclick = () =>
-  change((next) => {
-    next.dead = next.dead.includes(selected) ? next.dead.filter((id) => id !== selected) : [...next.dead, selected];
-  });
-button("undo").onclick = () => {
-  const { history } = drafts.get(shown);
-  ask("fit", withEdits(shown, history.at(-2)), () => history.pop());
-};
-
-const toScreen = (mark) => new DOMPoint().matrixTransform(mark.getScreenCTM());
-const apart = (point, event) => Math.hypot(point.x - event.clientX, point.y - event.clientY);
-
-// Centres are too small to hit, so the nearest one within reach is taken.
-function markAt(flood, event) {
-  const marks = [...flood.querySelectorAll("[data-crystal]")];
-  const distances = marks.map((mark) => apart(toScreen(mark), event));
-  const least = Math.min(...distances);
-  return event.target.closest("[data-crystal]") ?? (least < GRAB_PIXELS ? marks[distances.indexOf(least)] : null);
+function jump() {
+  const accepted = list.selectedOptions[0].dataset.status === "ok" && !("unsaved" in list.selectedOptions[0].dataset);
+  const doubts = blocks.shown === null || accepted ? [] : crystals(".doubtful");
+  const onward = (options) => options.find((option) => option.index > list.selectedIndex) ?? options.find((option) => !option.selected);
+  const block = onward(having("review")) ?? (doubts.length ? null : onward(having("failed")));
+  const crystal = doubts.find((each) => each > (flood.selected ?? -1)) ?? (block ? undefined : doubts[0]);
+  if (crystal === undefined) return block ? blocks.open(block.value) : say("There is no further doubt to go to.");
+  flood.viewport.zoomBy(Math.max(DOUBT_ZOOM / flood.viewport.zoom, 1));
+  flood.viewport.centreOn(flood.centre(crystal));
+  flood.select(crystal);
+  say(`Doubt ${doubts.indexOf(crystal) + 1} of ${doubts.length} in this block: crystal ${crystal}.`);
 }
 
-stage.onpointerdown = (event) => {
-  const flood = event.target.closest(".flood");
-  if (!flood || busy() || event.button !== 0) return;
-  const mark = markAt(flood, event);
-  selected = mark ? Number(mark.dataset.crystal) : null;
-  say(hint());
+async function pin(crystal, place, home) {
+  const fitted = await blocks.edit((edits) => (edits.pins[crystal] = place));
+  if (!fitted && flood.centre(crystal) === place) flood.moveMark(crystal, home);
+}
+
+function mark(wanted, opposite) {
+  const others = (marked) => marked.filter((crystal) => crystal !== flood.selected);
+  blocks.edit((edits) => {
+    edits[wanted] = edits[wanted].includes(flood.selected) ? others(edits[wanted]) : [...edits[wanted], flood.selected];
+    edits[opposite] = others(edits[opposite]);
+  });
+}
+
+// The mark moves with each press, and the block is fitted when the presses pause.
+function arrow(direction, event) {
+  const crystal = nudge?.crystal ?? flood.selected;
+  if (crystal === null) return flood.viewport.panBy(direction.map((step) => step * PAN_PIXELS));
+  if (blocks.busy || blocks.shown === null) return;
+  const [bins, home] = [event.shiftKey ? NUDGE.withShift : NUDGE.bins, nudge?.home ?? flood.centre(crystal)];
+  flood.moveMark(crystal, flood.centre(crystal).map((value, axis) => value + bins * direction[axis]));
+  clearTimeout(nudge?.timer);
+  const settle = () => {
+    nudge = null;
+    pin(crystal, flood.centre(crystal), home);
+  };
+  nudge = { crystal, home, timer: setTimeout(settle, NUDGE.pauseMs) };
   refresh();
-  if (!mark) return;
-  drag = { flood, mark, home: mark.getAttribute("transform"), from: new DOMPoint(event.clientX, event.clientY) };
-  flood.setPointerCapture(event.pointerId);
-};
+}
 
-stage.onpointermove = (event) => {
-  if (!drag || (!drag.to && apart(drag.from, event) < DRAG_PIXELS)) return;
-  const { x, y } = new DOMPoint(event.clientX, event.clientY).matrixTransform(drag.flood.getScreenCTM().inverse());
-  const view = drag.flood.viewBox.baseVal;
-  const inside = (value, low, size) => Math.round(100 * Math.min(Math.max(value, low), low + size)) / 100;
-  drag.to = [inside(x, view.x, view.width), inside(y, view.y, view.height)];
-  drag.mark.setAttribute("transform", `translate(${drag.to.join(" ")})`);
-};
+function choose(crystal) {
+  if (blocks.shown !== null) flood.select(clamp(crystal, 0, crystals().length - 1));
+}
 
-stage.onpointerup = stage.onpointercancel = async (event) => {
-  const { mark, home, to } = drag ?? {};
-  drag = null;
-  if (!to) return;
-  const pinned = event.type === "pointerup" && (await change((next) => (next.pins[selected] = to)));
-  if (!pinned) mark.setAttribute("transform", home);
+const clicks = {
+  previous: () => blocks.open(list.options[list.selectedIndex - 1].value),
+  next: () => blocks.open(list.options[list.selectedIndex + 1].value),
+  jump,
+  pin: () =>
+    blocks.edit(({ pins }) => {
+      if (flood.selected in pins) delete pins[flood.selected];
+      else pins[flood.selected] = flood.centre(flood.selected);
+    }),
+  dead: () => mark("dead", "alive"),
+  alive: () => mark("alive", "dead"),
+  undo: () => blocks.step(-1),
+  redo: () => blocks.step(1),
+  clear: () => blocks.edit((edits) => Object.assign(edits, { pins: {}, dead: [], alive: [] })),
+  doubt: () => save("doubt"),
+  accept: () => save("accept"),
+  help: () => byId("keys").toggleAttribute("hidden") || byId("keys").scrollIntoView(),
+  seen: () => {
+    byId("conflict").hidden = true;
+    refresh();
+  },
 };
+for (const [id, action] of Object.entries(clicks)) byId(id).onclick = action;
+list.onchange = () => blocks.open(list.value);
+byId("crystal").onchange = ({ target }) => (target.value ? choose(Math.round(target.valueAsNumber)) : flood.select(null));
+view.onselect = refresh;
+flood.ongrab = (crystal) => editable() && ((place, home) => pin(crystal, place, home));
+bindKeys(
+  {
+    arrowleft: (event) => arrow([-1, 0], event),
+    arrowright: (event) => arrow([1, 0], event),
+    arrowup: (event) => arrow([0, -1], event),
+    arrowdown: (event) => arrow([0, 1], event),
+    escape: () => blocks.shown !== null && flood.select(null),
+    ".": () => choose((flood.selected ?? -1) + 1),
+    ",": () => choose((flood.selected ?? 1) - 1),
+    g: () => byId("crystal").select(),
+    "]": () => flood.stepContrast(1),
+    "[": () => flood.stepContrast(-1),
+    "=": () => flood.controls.closer.click(),
+  },
+  () => flood.viewport.dragging,
+);
+addEventListener("beforeunload", (event) => blocks.atRisk && event.preventDefault());
 
-const KEYS = { n: "next", p: "previous", d: "dead", u: "unpin", z: "undo" };
-document.onkeydown = (event) => {
-  const id = KEYS[event.key.toLowerCase()];
-  const held = event.altKey || ((event.ctrlKey || event.metaKey) && id !== "undo");
-  if (id && !held && !drag && event.target.tagName !== "SELECT") button(id).click();
-};
-
-window.onbeforeunload = (event) => {
-  if ([...drafts.values()].some(unsaved)) event.preventDefault();
-};
-
-if (blocks.length) open(blocks.value);
-else say("No table in this folder can be opened. The report gives the reasons.", true);
+// Work that was left unsaved comes first, and a block that failed has nothing to work on.
+blocks.open((list.querySelector("[data-unsaved]") ?? list.querySelector(":not([data-status='failed'])") ?? list).value);
