@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from petlut.calibration.drift import Drift
+from petlut.calibration.model.lattice import Lattice
 from petlut.calibration.tracking import Check, History
 from petlut.formats.text.delimited import write_table
-from petlut.report.drawing import CrystalMap, crystal_map
+from petlut.report.maps import CrystalMap, crystal_map
 from petlut.report.page import write_page
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
@@ -32,6 +33,7 @@ class _Field(NamedTuple):
     arrows: list[list[float]]  # x, y, and the magnified move
     magnification: int
     maps: list[CrystalMap]
+    lattice: Lattice
 
 
 def _field(drift: Drift) -> _Field:
@@ -42,7 +44,7 @@ def _field(drift: Drift) -> _Field:
     maps = [crystal_map("Move, bins", np.hypot(*drift.moves.T), ".1f")]
     if drift.photopeak_change is not None:
         maps.append(crystal_map("Photopeak change, %", 100 * drift.photopeak_changes, "+.1f"))
-    return _Field(arrows, magnification, maps)
+    return _Field(arrows, magnification, maps, Lattice.of(drift.grid))
 
 
 def _cells(history: History, check: Check) -> list[object]:
@@ -78,4 +80,5 @@ def save_drift(histories: Sequence[History], path: PathLike) -> None:
         dates=sorted({(check.step, check.date) for history in histories for check in history.checks}),
         tally=Counter(history.latest.verdict for history in histories),
         cards=[(history, drift, _field(drift)) for history, drift in drawn[:_BLOCKS_DRAWN]],
+        undrawn=len(drawn[_BLOCKS_DRAWN:]),
     )
