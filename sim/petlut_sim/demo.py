@@ -14,7 +14,7 @@ from petlut.calibration.model.table_file import save_table
 from petlut.calibration.recording import measure_energy
 from petlut.formats.events import write_events
 from petlut.report.blocks import REPORT
-from petlut.report.scanner import write_report
+from petlut.report.loop import write_loop
 from petlut.support.files import PathLike
 from petlut_sim.detector import make_block
 
@@ -28,12 +28,14 @@ def run_demo(directory: PathLike, say: Callable[[str], object] = lambda _: None)
     """Leave demo.plut, demo-events.npy and the report in `directory`. `say` hears of each step."""
     folder, detector = Path(directory), make_block(_FAMILY)
     folder.mkdir(parents=True, exist_ok=True)
-    say("1. Simulate: a 6x6 BGO block, wired to the virtual board.")
+    simulated = "a 6x6 BGO block, wired to the virtual board"
+    say(f"1. Simulate: {simulated}.")
     with tempfile.TemporaryDirectory() as state:
         port = f"sim://{state}?detector={_FAMILY}"
         with Board.open(port) as board:
             flood, raw = acquire_flood(board, events=_FLOOD_EVENTS), acquire_events(board, events=_RAW_EVENTS)
-            say(f"2. Acquire: a flood of {flood.events:,} events, and {len(raw.charges):,} raw ones.")
+            acquired = f"a flood of {flood.events:,} events, and {len(raw.charges):,} raw ones"
+            say(f"2. Acquire: {acquired}.")
             table = calibrate(flood.counts, detector.grid, readout=flood.readout)
             table = replace(table, energy=measure_energy(raw.charges, table))
             save_table(table, folder / "demo.plut")
@@ -41,13 +43,15 @@ def run_demo(directory: PathLike, say: Callable[[str], object] = lambda _: None)
                 f"3. Calibrate: {table.status}, estimated error {table.estimated_error:.1%}, "
                 f"{table.energy.measured.sum() if table.energy else 0} photopeaks."
             )
-            say(f"4. Flash: {flash(board, table)}.")
+            flashed = str(flash(board, table))
+            say(f"4. Flash: {flashed}.")
         fresh = detector.events(_FRESH_EVENTS).charges
         write_events(folder / "demo-events.npy", fresh)
         with Board.open(port) as board:
             result = validate(board, table, fresh)
     say(f"5. Validate, after a power cycle: {'passed' if result.passed else 'FAILED'}.")
     say("\n".join(f"   {line}" for line in str(result).splitlines()))
-    write_report(folder)
+    steps = {"simulated": simulated, "acquired": acquired, "flashed": flashed}
+    write_loop(folder / REPORT, "demo", table, validation=result, **steps)
     say(f"6. Report: {folder / REPORT}")
     return result

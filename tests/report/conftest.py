@@ -1,4 +1,5 @@
 import csv
+import threading
 from dataclasses import replace
 from functools import cache
 
@@ -63,3 +64,36 @@ def summary(here):
             return {row["block"]: row for row in csv.DictReader(file)}
 
     return read
+
+
+@pytest.fixture
+def serving():
+    """`serving(server)` runs a page's server until the test ends, or until `serving.stop(server)`."""
+    running = []
+
+    def start(server):
+        running.append(server)
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        return server
+
+    def stop(server):
+        running.remove(server)
+        server.shutdown()
+        server.server_close()
+
+    start.stop = stop
+    yield start
+    for server in [*running]:
+        stop(server)
+
+
+@pytest.fixture
+def cut_off():
+    """`cut_off(page)` lists what a reader cannot see: boxes that hide part of their contents, and whatever
+    lies beyond the edge of the page."""
+    script = """() => [...document.querySelectorAll("main *:not(svg *, .viewport, .cells *)")].filter((box) => {
+        const [style, { right, width }] = [getComputedStyle(box), box.getBoundingClientRect()];
+        const overflows = box.scrollHeight > box.clientHeight + 1 || box.scrollWidth > box.clientWidth + 1;
+        return (width && right > innerWidth + 1) || (overflows && /auto|hidden|scroll/.test(style.overflow));
+    }).map((box) => box.outerHTML.slice(0, 80))"""
+    return lambda page: page.evaluate(script)

@@ -4,7 +4,6 @@ The page is served to this computer only, until Ctrl-C. Each decision is saved a
 """
 
 import argparse
-from collections import Counter
 from pathlib import Path
 
 from petlut.cli.serving import add_serving_options, serve
@@ -19,6 +18,6 @@ def run(args: argparse.Namespace) -> int:
     from petlut.report.review_server import ReviewServer
 
     server = ReviewServer(args.directory, args.port)
-    tally = Counter(str(row.status) for row in server.review.rows)
-    failed = f" Failed: {tally['failed']}." if tally["failed"] else ""
-    return serve(server, args, f"In doubt: {tally['review']} of {tally.total()}.{failed}")
+    blocks, failed = server.review.blocks, len(server.review.failed)
+    news = f"In doubt: {sum(row.status == 'review' for row in blocks)} of {len(blocks) + failed}."
+    return serve(server, args, f"{news} Failed: {failed}." if failed else news)

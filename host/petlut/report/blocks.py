@@ -10,7 +10,8 @@ from PIL import Image
 
 from petlut.calibration.model.table_file import load_table
 from petlut.calibration.result import Calibration, Status
-from petlut.calibration.scanner.folder import BlockRow, TableFolder, worst_first
+from petlut.calibration.scanner.folder import TableFolder
+from petlut.calibration.scanner.summary import BlockRow, worst_first
 from petlut.report.drawing import draw
 from petlut.report.page import png, write_page
 from petlut.support.files import as_written, write_atomically

@@ -66,7 +66,9 @@ class Draft:
         mine, theirs, edited = self.edits, table.corrections, frozenset(self._edited_crystals())
         down, across = (new / old for new, old in zip(table.flood.shape, self.shape, strict=True))
         pins = {crystal: place for crystal, place in theirs.pins.items() if crystal not in edited}
-        pins |= {crystal: (x * across, y * down) for crystal, (x, y) in mine.pins.items() if crystal in edited}
+        pins |= {
+            crystal: (x * across, y * down) for crystal, (x, y) in mine.pins.items() if crystal in edited
+        }
         dead, alive = theirs.dead - edited | mine.dead & edited, theirs.alive - edited | mine.alive & edited
         return Corrections(pins, dead, alive=alive)
 

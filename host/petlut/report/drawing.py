@@ -85,7 +85,9 @@ def _cells(result: Calibration) -> NDArray[np.integer]:
 
 def _kinds(result: Calibration) -> list[str]:
     flags = result.crystals
-    return np.select([flags.dead, flags.doubtful, flags.merged], ["dead", "doubtful", "merged"], "live").tolist()
+    return np.select(
+        [flags.dead, flags.doubtful, flags.merged], ["dead", "doubtful", "merged"], "live"
+    ).tolist()
 
 
 def _marks(result: Calibration) -> list[Mark]:

@@ -2,7 +2,7 @@
 
 from petlut.board.validation import Validation
 from petlut.calibration.result import Calibration
-from petlut.calibration.scanner.folder import BlockRow
+from petlut.calibration.scanner.summary import BlockRow
 from petlut.report.drawing import draw
 from petlut.report.page import write_page
 from petlut.support.files import PathLike
@@ -18,7 +18,7 @@ def write_loop(
     flashed: str,
     validation: Validation,
 ) -> None:
-    """`simulated`, `acquired` and `flashed` say in a sentence what was done in those steps."""
+    """`simulated`, `acquired` and `flashed` say in a phrase what was done in those steps."""
     write_page(
         path,
         "loop.html",

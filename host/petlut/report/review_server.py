@@ -1,24 +1,33 @@
 """The page of `petlut review`, and the answers to what `templates/js/review.js` asks."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from petlut.calibration.quality.changes import Changes
-from petlut.calibration.result import Calibration, Corrections, Status
-from petlut.calibration.scanner.folder import BlockRow
+from petlut.calibration.result import Calibration, Corrections
+from petlut.calibration.scanner.summary import BlockRow
 from petlut.report.drafts import Draft, Drafts, edits_as_json, edits_from_json
 from petlut.report.drawing import draw
 from petlut.report.page import render
-from petlut.report.review import Review
+from petlut.report.review import Review, TableChangedError
 from petlut.report.server import Conflict, Json, PageServer, reading_request
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
 
 _MOST_REQUEST_BYTES = 1 << 20  # pins on all of 8,192 crystals, before and after an edit, take less
+
+
+@contextmanager
+def _meeting_changes() -> Iterator[None]:
+    try:
+        yield
+    except TableChangedError as error:
+        raise Conflict(str(error)) from None
 
 
 class ReviewServer(PageServer):
@@ -34,14 +43,15 @@ class ReviewServer(PageServer):
         super().__init__(self._page, actions, _MOST_REQUEST_BYTES, port)
 
     def _page(self, nonce: str) -> str:
-        return render("review.html", rows=self.review.rows, drafts=self._drafts.blocks(), nonce=nonce)
+        rows = [*self.review.failed, *self.review.blocks]
+        return render("review.html", rows=rows, drafts=self._drafts.blocks(), nonce=nonce)
 
     def _open(self, request: Json) -> Json:
         """The block as it is on disk, under the page's unsaved edits or else under any that were kept."""
         with reading_request():
             block, given = str(request["block"]), request.get("draft")
-        for row in self.review.rows:
-            if row.block == block and row.status == Status.FAILED:
+        for row in self.review.failed:
+            if row.block == block:
                 return {"status": row.status, "verdict": render("review_verdict.html", row=row, since=None)}
         version = self.review.version(block)
         saved = result = self.review.fit(block, None, version)
@@ -54,23 +64,17 @@ class ReviewServer(PageServer):
                 notice = f"The unsaved edits do not fit this table. {error}"
         return _answer(block, version, saved, saved, result) | {"notice": notice}
 
-    def _edits(self, request: Json) -> tuple[str, Corrections, str]:
-        with reading_request():
-            block, version = str(request["block"]), str(request["version"])
-            edits = edits_from_json(request["edits"])
-        if version != self.review.version(block):
-            raise Conflict(f"The table of {block} has changed on disk.")
-        return block, edits, version
-
+    @_meeting_changes()
     def _fit(self, request: Json) -> Json:
-        block, edits, version = self._edits(request)
+        block, edits, version = _edits(request)
         with reading_request():
             earlier = edits_from_json(request["before"])
         saved, before, result = (self.review.fit(block, each, version) for each in (None, earlier, edits))
         return _answer(block, version, saved, before, result) | {"notice": self._keep(block, saved, result)}
 
+    @_meeting_changes()
     def _save(self, request: Json, *, accepted: bool) -> Json:
-        block, edits, version = self._edits(request)
+        block, edits, version = _edits(request)
         result = self.review.save(block, edits, version, accepted=accepted)
         logging.getLogger(__name__).info("%s: saved, %s.", block, result.provenance.decision)
         # A draft of other edits is another tab's.
@@ -86,6 +90,11 @@ class ReviewServer(PageServer):
         except OSError as error:
             return f"These edits are only in this tab, because the folder refused a copy: {error.strerror}."
         return ""
+
+
+def _edits(request: Json) -> tuple[str, Corrections, str]:
+    with reading_request():
+        return str(request["block"]), edits_from_json(request["edits"]), str(request["version"])
 
 
 def _answer(

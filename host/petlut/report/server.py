@@ -47,7 +47,9 @@ def _refusal(error: Exception) -> tuple[HTTPStatus, str]:
     if isinstance(error, PetlutError):
         return HTTPStatus.CONFLICT if isinstance(error, Conflict) else HTTPStatus.BAD_REQUEST, str(error)
     if isinstance(error, OSError) and error.strerror:
-        return HTTPStatus.BAD_REQUEST, ": ".join(map(str, filter(None, [error.filename, error.strerror]))) + "."
+        return HTTPStatus.BAD_REQUEST, ": ".join(
+            map(str, filter(None, [error.filename, error.strerror]))
+        ) + "."
     logging.getLogger(__name__).error("A request failed.", exc_info=error)
     return HTTPStatus.INTERNAL_SERVER_ERROR, f"petlut failed with {error!r}. The terminal has the details."
 

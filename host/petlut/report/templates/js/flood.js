@@ -1,6 +1,6 @@
 // A flood with its boundaries, centres, ids and stray peaks. `element` is the `flood` macro of block.html.
 const GRAB_PIXELS = 12;
-const LABEL = { digit: 6.6, height: 12, rise: 6 }; // pixels
+const LABEL = { digit: 7, gap: 3, height: 12, rise: 6 }; // pixels
 const ZOOM_STEP = 1.5;
 const CONTRAST_STEP = 0.5;
 
@@ -131,7 +131,7 @@ class FloodView {
     const placed = [];
     for (const crystal of [...marks.keys()].sort((a, b) => rank(b) - rank(a))) {
       const [x, y] = this.viewport.toScreen(marks[crystal].at);
-      const half = (String(crystal).length * LABEL.digit) / 2 + 0.5;
+      const half = (String(crystal).length * LABEL.digit + LABEL.gap) / 2;
       const clear = (other) => Math.abs(other.x - x) >= other.half + half || Math.abs(other.y - y) >= LABEL.height;
       const wanted = this.controls.ids.checked || crystal === this.selected;
       const shown = wanted && this.viewport.shows(marks[crystal].at) && placed.every(clear);
