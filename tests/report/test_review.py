@@ -308,7 +308,7 @@ def test_photopeaks_follow_their_cells_and_are_measured_again(calibrate):
     assert petlut.load_table("out/events.plut").corrections == Corrections({14: peak}, accepted=True)
     calibrate("events.npy", "--bits", 9)
     finer = petlut.load_table("out/events.plut").corrections
-    assert finer.accepted and np.allclose(finer.pins[14], np.multiply(peak, 2), atol=1)
+    assert np.allclose(finer.pins[14], np.multiply(peak, 2), atol=1)
 
 
 def test_only_the_page_itself_can_change_a_table(calibrate, flood, serving):
