@@ -91,9 +91,9 @@ def serving():
 def cut_off():
     """`cut_off(page)` lists what a reader cannot see: boxes that hide part of their contents, and whatever
     lies beyond the edge of the page."""
-    script = """() => [...document.querySelectorAll("main *:not(svg *, .viewport, .cells *)")].filter((box) => {
+    script = """boxes => boxes.filter((box) => {
         const [style, { right, width }] = [getComputedStyle(box), box.getBoundingClientRect()];
         const overflows = box.scrollHeight > box.clientHeight + 1 || box.scrollWidth > box.clientWidth + 1;
         return (width && right > innerWidth + 1) || (overflows && /auto|hidden|scroll/.test(style.overflow));
     }).map((box) => box.outerHTML.slice(0, 80))"""
-    return lambda page: page.evaluate(script)
+    return lambda page: page.locator("main *:not(svg *, .viewport, .cells *)").evaluate_all(script)

@@ -203,7 +203,7 @@ def test_the_viewer_zooms_and_pans_and_ids_keep_their_size(block, review, page, 
     expect(page.locator(".crystal h3")).to_have_text("Crystal 14: row 2, column 2")
     keys(page, "0", "b")
     assert np.allclose(marks(page), whole)
-    light = "c => c.getContext('2d').getImageData(0, 0, c.width, c.height).data.reduce((a, v, i) => a + v * !(i % 4))"
+    light = "c => c.getContext('2d').getImageData(0, 0, 700, 400).data.reduce((a, v, i) => i % 4 ? a : a + v)"
     dim = page.locator("canvas").evaluate(light)
     keys(page, "]", "]")
     assert page.locator("canvas").evaluate(light) > 1.1 * dim

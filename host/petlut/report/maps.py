@@ -33,9 +33,9 @@ _SHADES = {stops: _shades(stops) for stops in (_BLUES, _FALL_AND_RISE)}
 
 
 class Cell(NamedTuple):
+    text: str
     colour: str
     dark: bool
-    text: str
 
 
 class CrystalMap(NamedTuple):
@@ -57,7 +57,7 @@ def crystal_map(title: str, figures: ArrayLike, spec: str, hidden: ArrayLike = F
         low = -high
     levels = np.nan_to_num(np.rint((values - low) / ((high - low) or 1) * (_LEVELS - 1)), nan=-1).astype(int)
     pairs = zip(values.tolist(), levels.tolist(), strict=True)
-    cells = [Cell(*_SHADES[stops][level], number(value, spec)) for value, level in pairs]
+    cells = [Cell(number(value, spec), *_SHADES[stops][level]) for value, level in pairs]
     return CrystalMap(title, cells, number(low, spec), number(high, spec), stops)
 
 

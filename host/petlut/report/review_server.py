@@ -15,7 +15,7 @@ from petlut.report.drafts import Draft, Drafts, edits_as_json, edits_from_json
 from petlut.report.drawing import draw
 from petlut.report.page import render
 from petlut.report.review import Review, TableChangedError
-from petlut.report.server import Conflict, Json, PageServer, reading_request
+from petlut.report.server import Action, Conflict, Json, PageServer, reading_request
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
 
@@ -34,7 +34,7 @@ class ReviewServer(PageServer):
     def __init__(self, directory: PathLike, port: int = 0) -> None:
         self.review = Review(directory)
         self._drafts = Drafts(Path(directory))
-        actions = {
+        actions: dict[str, Action] = {
             "open": self._open,
             "fit": self._fit,
             "accept": partial(self._save, accepted=True),

@@ -19,6 +19,7 @@ from typing import Any
 from petlut.support.errors import InputError, PetlutError
 
 Json = Mapping[str, Any]
+Action = Callable[[Json], Json]
 
 _LOOPBACK = "127.0.0.1"
 _IDLE_SECONDS = 30
@@ -131,7 +132,7 @@ class PageServer(socketserver.ThreadingTCPServer):
     def __init__(
         self,
         page: Callable[[str], str],
-        actions: Mapping[str, Callable[[Json], Json]],
+        actions: Mapping[str, Action],
         most_request_bytes: int,
         port: int,
     ) -> None:
