@@ -1,4 +1,4 @@
-"""A simulated block detector: crystals that share their light among four photomultipliers."""
+"""A simulated block detector: crystals that share their light among four tubes or an array of SiPMs."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -6,16 +6,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from petlut.calibration.model.lattice import Lattice
 from petlut.contract.readout import DEFAULT_COORD_BITS, Readout
 from petlut.support.errors import InputError
 from petlut.support.progress import progress
 from petlut_sim.families import FAMILIES, Family
+from petlut_sim.optics import lay_out, scatter_targets
 
 _CHUNK = 1 << 16
 _COMPTON_EDGE = 2 / 3  # 341 of 511 keV
 _THRESHOLD = 0.28  # the trigger's, as a share of the photopeak
 _INTRINSIC_SPREAD = 0.045  # of the light output, beyond photon statistics
-_STEPS = np.array([(0, 1), (0, -1), (1, 0), (-1, 0)] * 2 + [(1, 1), (1, -1), (-1, 1), (-1, -1)])
 
 
 class Events(NamedTuple):
@@ -33,6 +34,11 @@ class Block:
     efficiency: NDArray[np.float64]  # relative; 0 for a dead crystal
     pmt_gains: tuple[float, ...] = (1.0, 1.0, 1.0, 1.0)
     readout: Readout = field(default_factory=Readout)
+    photon_noise: NDArray[np.float64] | None = None  # as `optics.Optics` has it
+
+    @property
+    def lattice(self) -> Lattice:
+        return self.family.lattice
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -85,12 +91,13 @@ class Block:
             return np.flatnonzero(rng.random(count, np.float32) < share)
 
         scattered = some(family.scatter)
-        place = np.stack(np.divmod(crystal[scattered], self.grid[1]), axis=1)
-        place += _STEPS[rng.integers(len(_STEPS), size=scattered.size)]
-        neighbour = np.ravel_multi_index(tuple(place.T), self.grid, mode="clip")
+        targets = scatter_targets(self.lattice)
+        neighbour = targets[crystal[scattered], rng.integers(targets.shape[1], size=scattered.size)]
         lost = rng.uniform(0, 0.5, (scattered.size, 1)) * self.live[neighbour, None]
         light[scattered] += lost * (response[neighbour] - light[scattered])
 
+        if family.comet:
+            light += rng.exponential(family.comet, (count, 1)) * (light.mean(axis=1, keepdims=True) - light)
         escaped = some(family.compton)
         light[escaped] *= rng.uniform(_THRESHOLD, _COMPTON_EDGE, (escaped.size, 1))
         piled = some(family.pile_up)
@@ -98,7 +105,12 @@ class Block:
         light *= 1 + _INTRINSIC_SPREAD * rng.standard_normal((count, 1), np.float32)
 
         # Hundreds of photoelectrons reach each tube, so their Poisson count is as good as normal.
-        light += np.sqrt(light / np.float32(family.photons)) * rng.standard_normal((count, 4), np.float32)
+        noise = rng.standard_normal((count, 4), np.float32)
+        if self.photon_noise is None:
+            light += np.sqrt(light / np.float32(family.photons)) * noise
+        else:
+            noise = np.einsum("eij,ej->ei", self.photon_noise.astype(np.float32)[crystal], noise)
+            light += np.sqrt(light.sum(axis=1, keepdims=True) / np.float32(family.photons)) * noise
         light *= self._codes_per_photopeak().astype(np.float32)
         codes = np.rint(light.take(["ABCD".index(corner) for corner in self.readout.corners], axis=1))
         codes += np.array(self.readout.pedestals, np.float32)
@@ -106,7 +118,7 @@ class Block:
 
 
 def _spoil(flood: NDArray[np.int64], family: Family, rng: np.random.Generator) -> NDArray[np.int64]:
-    """Add what faulty electronics add: lines that take counts from the next one, and hot bins."""
+    """Add what faulty electronics add: lines that take counts from the next one, overflow, and hot bins."""
     side = len(flood)
     if family.stripes:
         for view in (flood, flood.T):
@@ -114,39 +126,12 @@ def _spoil(flood: NDArray[np.int64], family: Family, rng: np.random.Generator) -
                 moved = rng.binomial(view[line - 1], family.stripes)
                 view[line - 1] -= moved
                 view[line] += moved
+    if family.overflow:
+        edge = np.rot90(flood, rng.integers(4))[0]
+        edge += rng.poisson(flood.max() * family.overflow ** rng.uniform(0.2, 1), side)
     y, x = rng.integers(side, size=(2, family.hot_bins))
     flood[y, x] += flood.max() * rng.integers(3, 100, family.hot_bins)
     return flood
-
-
-def _axis(count: int, family: Family, rng: np.random.Generator) -> NDArray[np.float64]:
-    """Places from -1 to 1 of one side's lines of crystals."""
-    if count == 1:
-        return np.zeros(1)
-    between = np.linspace(-1, 1, 2 * count - 1)[1::2]
-    gaps = (1 - family.crowding * rng.uniform(0.8, 1) * between**2) * rng.lognormal(
-        0, family.uneven, count - 1
-    )
-    gaps[[0, -1]] *= family.edge_gap
-    return np.concatenate([[0], gaps.cumsum()]) * 2 / gaps.sum() - 1
-
-
-def _positions(family: Family, rng: np.random.Generator) -> NDArray[np.float64]:
-    """(2, crystals): where each crystal would show with matched tubes, from 0 to 1."""
-    rows, cols = family.grid
-    u, v = (side.ravel() for side in np.meshgrid(_axis(cols, family, rng), _axis(rows, family, rng)))
-    pitch = 2 / max(rows, cols)
-    bow = rng.uniform(-1, 1) * family.bow
-    wave, phase = rng.uniform(2.5, 4.5, 2), rng.uniform(0, 2 * np.pi, 2)
-    ripple = family.waves * pitch * rng.uniform(0.5, 1, 2)
-    x = u * (1 + bow * v**2) + ripple[0] * np.sin(wave[0] * v + phase[0]) * np.cos(u * np.pi / 2)
-    y = v * (1 + bow * u**2) + ripple[1] * np.sin(wave[1] * u + phase[1]) * np.cos(v * np.pi / 2)
-    x += family.swirl * pitch * np.sin(np.pi * u) * np.cos(np.pi * v) * (1 - u**2)
-    y += family.swirl * pitch * np.sin(np.pi * v) * np.cos(np.pi * u) * (1 - v**2)
-    turn, shear = np.radians(rng.uniform(-1, 1, 2) * (family.rotation, family.shear))
-    linear = np.array([[np.cos(turn), -np.sin(turn + shear)], [np.sin(turn), np.cos(turn + shear)]])
-    points = linear @ np.stack([x, y]) + rng.normal(0, family.jitter * pitch, (2, u.size))
-    return 0.5 + points * (family.span / 2 / np.abs(points).max())
 
 
 def make_block(family: str | Family = "bgo6", seed: int = 0) -> Block:
@@ -156,15 +141,17 @@ def make_block(family: str | Family = "bgo6", seed: int = 0) -> Block:
             raise InputError(f"No family is called {family!r}. Choose from {', '.join(FAMILIES)}.")
         family = FAMILIES[family]
     rng = np.random.default_rng([seed, *family.grid])
-    x, y = _positions(family, rng)
+    optics = lay_out(family, rng)
+    x, y = optics.x, optics.y
     radius = ((x - 0.5) ** 2 + (y - 0.5) ** 2) * 2 / family.span**2
     lighting = 1 + family.gradient * (rng.uniform(-1, 1, 2) @ np.stack([x - 0.5, y - 0.5]) * 2)
-    efficiency = rng.uniform(0.7, 1.3, x.size) * (1.15 - 0.35 * radius) * lighting
+    efficiency = rng.uniform(0.7, 1.3, x.size) * (1.15 - 0.35 * radius) * lighting * optics.efficiency
     efficiency[rng.choice(x.size, family.dead, replace=False)] = 0
     return Block(
         family,
-        light_shares=np.stack([x * y, x * (1 - y), (1 - x) * y, (1 - x) * (1 - y)], axis=1),
-        light_yield=rng.lognormal(0, 0.06, x.size) * (1.08 - 0.25 * radius),
+        light_shares=optics.shares,
+        light_yield=rng.lognormal(0, 0.06, x.size) * (1.08 - 0.25 * radius) * optics.light_yield,
         efficiency=efficiency,
         pmt_gains=tuple(rng.uniform(1 - family.gain_spread, 1 + family.gain_spread, 4).tolist()),
+        photon_noise=optics.photon_noise,
     )

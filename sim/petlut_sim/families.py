@@ -3,15 +3,14 @@
 from dataclasses import dataclass, replace
 
 from petlut.calibration.model.lattice import Grid, Lattice
-from petlut.support.errors import InputError
 
 
 @dataclass(frozen=True)
 class Family:
     """Distortions are the largest that a block may draw. A pitch is the mean distance between crystals."""
 
-    grid: tuple[int, int]
-    photons: float  # photoelectrons in all four tubes at 511 keV
+    grid: tuple[int, int]  # of the first layer
+    photons: float  # photoelectrons in all sensors at 511 keV
     counts: int = 1_000_000  # in a flood, unless the caller says otherwise
     span: float = 0.84  # share of the flood's side that the crystals cover
     crowding: float = 0.3  # how much smaller the pitch is at the edges than in the middle
@@ -31,22 +30,50 @@ class Family:
     dead: int = 0
     hot_bins: int = 0
     stripes: float = 0.0  # share of its counts that a line loses to a favoured neighbour
+    overflow: float = 0.0  # how many times as bright as the peaks one edge line of the flood may be
+    comet: float = 0.0  # mean share of the way to the middle that the depth of interaction moves an event
+    corner_efficiency: float = 1.0
+
+    second_layer: tuple[int, int] | None = None  # its rows and columns
+    layer_contrast: float = 3.0  # the counts of a crystal of the first layer over those of the second
+
+    # An array of SiPMs in place of the four tubes. Its light guide then sets the gaps between the lines.
+    crystals_per_sensor: float = 0.0  # along a side
+    light_spread: tuple[float, float] = (0.15, 0.3)  # least and most, in SiPM pitches
+
+    @property
+    def lattice(self) -> Lattice:
+        return Lattice((self.grid, self.second_layer) if self.second_layer else (self.grid,))
 
     def with_grid(self, grid: Grid) -> "Family":
         """The same look with other crystals: light and counts are scaled to keep the contrast."""
         lattice = Lattice.of(grid)
-        if lattice.layered:
-            raise InputError(f"This family has one layer of crystals, so its grid cannot be {lattice}.")
-        grid = lattice.layers[0]
-        share = grid[0] * grid[1] / (self.grid[0] * self.grid[1])
+        share = lattice.size / self.lattice.size
+        finer = 1 if self.crystals_per_sensor else max(*lattice.span, 4) / max(self.lattice.span)
         return replace(
             self,
-            grid=grid,
-            photons=self.photons * (max(*grid, 4) / max(self.grid)) ** 2,
+            grid=lattice.layers[0],
+            second_layer=lattice.layers[1] if lattice.layered else None,
+            photons=self.photons * finer**2,
             counts=min(round(self.counts * share), 8_000_000),
             dead=int(self.dead * share),
         )
 
+
+_ON_SIPMS = Family(
+    (8, 8),
+    2500,
+    300_000,
+    crystals_per_sensor=2,
+    light_spread=(0.17, 0.3),
+    span=1,
+    bow=0,
+    rotation=0,
+    shear=0,
+    gain_spread=0.03,
+    jitter=0.015,
+    pile_up=0.005,
+)
 
 FAMILIES = {
     "bgo6": Family((6, 6), 520, span=0.78, crowding=0.15),
@@ -75,4 +102,11 @@ FAMILIES = {
     "merged19": Family((19, 19), 7000, 3_000_000, span=0.74, crowding=0.1, edge_gap=0.25, uneven=0.18),
     "tilted11": Family((11, 11), 2600, 300_000, rotation=15, gradient=0.4, dead=5, hot_bins=20, stripes=0.6),
     "fine32": Family((32, 32), 16000, 4_000_000, span=0.9, bow=0.06, gradient=0.25, dead=6),
+    "comet8": Family((8, 8), 1200, 500_000, span=0.92, crowding=0.55, comet=0.04, corner_efficiency=0.35),
+    "overflow10": Family((10, 10), 1100, 500_000, overflow=400),
+    "sipm8": _ON_SIPMS,
+    "sipm12": replace(_ON_SIPMS, grid=(12, 12), crystals_per_sensor=3, light_spread=(0.3, 0.42)),
+    "sipm16": replace(_ON_SIPMS, grid=(16, 16), counts=500_000, span=0.96, bow=0.06, rotation=2, shear=1),
+    "layers8": Family((8, 8), 2200, 500_000, second_layer=(7, 7), uneven=0.06),
+    "layers12": Family((12, 12), 4500, second_layer=(11, 11), crowding=0.4, uneven=0.06, dead=2),
 }

@@ -49,7 +49,7 @@ def result(block, flood):
 @pytest.mark.parametrize("family", [name for name in FAMILIES if name != "merged19"])
 def test_every_family_is_numbered_and_trusted(family):
     block = make_block(family, 41)
-    result = petlut.calibrate(block.flood(min(block.family.counts, 1_500_000)), block.grid)
+    result = petlut.calibrate(block.flood(min(block.family.counts, 1_500_000)), block.lattice)
     assert misnumbered(result.table, block) == []
     assert result.status == "ok", result.reason
     assert np.array_equal(result.crystals.dead, ~block.live)

@@ -14,6 +14,7 @@ from petlut.calibration.model.provenance import Provenance
 from petlut.calibration.model.rules import draw_table
 from petlut.calibration.numbering import search
 from petlut.calibration.numbering.cleaning import checked_flood, prepare
+from petlut.calibration.numbering.grids import UnclearGridError, read_grid
 from petlut.calibration.numbering.marks import Marks
 from petlut.calibration.numbering.starts import Survey
 from petlut.calibration.quality.merit import measure
@@ -21,7 +22,9 @@ from petlut.calibration.result import Calibration, Corrections, Status
 from petlut.contract.readout import Readout
 from petlut.support.errors import CalibrationError, InputError
 
-_MAY_MERGE = 2  # lines that can be lost in merged edges
+_MAY_BE_DARK = 2  # edge lines
+_LEAST_SEEN = 1 / 8  # of the crystals, as clear peaks
+_LEAST_PATTERN = 16  # peaks; noise makes smaller ones by chance
 _FEW_LINES = 4
 _FINE_GRID = (16, 16)
 
@@ -40,6 +43,8 @@ def _by_the_paper(
         raise InputError(
             "Only the default method takes pinned centres and dead crystals. Leave out --method."
         )
+    if survey.lattice.layered:
+        raise InputError("Only the default method numbers two layers. Leave out --method.")
     if like:
         start = survey.image.to_flood(next(search.carried_over(like, survey.image)))
         start = survey.lattice.split(start)[0]
@@ -48,38 +53,46 @@ def _by_the_paper(
     return search.Candidate.of(stonger_johnson.fit(flood, start), survey, Marks.none(survey.image))
 
 
-def _doubts(
-    flood: NDArray[np.float32], survey: Survey, best: search.Candidate, guided: bool, known_grid: bool
-) -> list[str]:
-    """The verdict's doubts, led by the grid that would fit. A flood that shows no crystals is refused."""
-    doubts, crystals = best.verdict.doubts, best.fit.dead.size
-    if min(survey.lattice.span) <= _FEW_LINES:
+def _doubts(flood: NDArray[np.float32], survey: Survey, best: search.Candidate, settled: bool) -> list[str]:
+    """The verdict's doubts, led by the grid that would fit unless that is `settled`.
+
+    A flood that shows no crystals is refused.
+    """
+    doubts, lattice = best.verdict.doubts, survey.lattice
+    if min(lattice.span) <= _FEW_LINES:
         # The smoothing that suits so coarse a grid would hide a finer lattice.
         finer = Survey(prepare(flood, _FINE_GRID)).clear_peaks()
-        if finer > 2 * crystals + 8:
-            doubts = [f"The flood shows about {finer} peaks, not {crystals}.", *doubts]
-    if guided or not doubts:
+        if finer > 2 * lattice.size + 8:
+            doubts = [f"The flood shows about {finer} peaks, not {lattice.size}.", *doubts]
+    if settled or not doubts:
         return doubts
-    if not known_grid and (fitting := search.fitting_grid(flood, survey)):
-        (rows, cols), trusted = fitting
-        if trusted:
-            return [f"The flood shows {rows}x{cols} crystals: try --grid {rows}x{cols}.", *doubts]
-        if (
-            best.verdict.flat
-            or max(abs(rows - survey.lattice.span[0]), abs(cols - survey.lattice.span[1])) > _MAY_MERGE
-        ):
-            return [f"The flood shows about {rows}x{cols} crystals: check --grid.", *doubts]
-    if best.verdict.flat or survey.clear_peaks() < max(2, crystals / 8):
+    shown, peaks = read_grid(flood, survey)
+    if shown:
+        dark = (
+            ", unless an edge line is dark" if 0 < sum(lattice.span) - sum(shown.span) <= _MAY_BE_DARK else ""
+        )
+        return [f"The flood shows {shown} crystals: try --grid {shown}{dark}.", *doubts]
+    if best.verdict.flat or survey.clear_peaks() < max(2, lattice.size * _LEAST_SEEN):
+        if peaks >= _LEAST_PATTERN:
+            return [f"The flood shows a pattern of {peaks} peaks or more: check --grid.", *doubts]
         raise CalibrationError(
-            f"The flood shows no {survey.lattice} lattice of crystals, nor any other. "
+            f"The flood shows no {lattice} lattice of crystals, nor any other. "
             "Check the source and the file's layout, or collect more counts."
         )
     return doubts
 
 
+def _lattice_of(flood: NDArray[np.float32], grid: Grid | None, like: Calibration | None) -> Lattice:
+    if grid is not None:
+        return Lattice.of(grid)
+    if found := like.lattice if like else read_grid(flood).lattice:
+        return found
+    raise UnclearGridError("The flood does not clearly show its rows and columns. Give them with --grid.")
+
+
 def calibrate(
     flood: ArrayLike,
-    grid: Grid,
+    grid: Grid | None = None,
     *,
     method: str = DEFAULT_METHOD,
     bits: int | None = None,
@@ -93,7 +106,8 @@ def calibrate(
 
     Args:
         flood: counts, indexed [y, x].
-        grid: rows (along y) and columns of crystals.
+        grid: rows (along y) and columns of crystals, as `(8, 8)` or `"8x8"`; two layers are `"8x8+7x7"`.
+            By default it is that of `like`, or else the one that the flood clearly shows.
         method: one of `petlut.calibration.methods.METHODS`.
         bits: make the table 2^bits bins a side; by default it has the flood's shape.
         like: an earlier calibration or a sister block's, to start from.
@@ -106,13 +120,12 @@ def calibrate(
     Raises:
         CalibrationError: the flood is unusable or shows no crystals. A table that may be numbered wrongly
             is returned with the status "review".
+        UnclearGridError: no grid was given, and the flood does not clearly show one.
     """
-    lattice = Lattice.of(grid)
-    if lattice.layered:
-        raise InputError(f"The grid {lattice} has two layers, and only one can be numbered.")
     # An acceptance belongs to the one fit that a person saw, and this is another.
     corrections = replace(corrections or Corrections(), accepted=False)
     counts = checked_flood(flood)
+    lattice = _lattice_of(counts, grid, like)
     if method not in METHODS:
         raise InputError(f"No method is called {method!r}. Choose from {', '.join(METHODS)}.")
     if like and like.lattice != lattice:
@@ -129,13 +142,8 @@ def calibrate(
         best = search.best_fit(survey, like, corrections)
     else:
         best = _by_the_paper(counts, survey, like, corrections)
-    doubts = _doubts(
-        counts,
-        survey,
-        best,
-        guided=corrections.steer_the_fit,
-        known_grid=bool(like and not best.verdict.strays.size),
-    )
+    known_grid = like is not None and not best.verdict.strays.size
+    doubts = _doubts(counts, survey, best, settled=corrections.steer_the_fit or known_grid)
 
     mixture = best.fit.mixture
     table = draw_table(method, mixture, lattice, counts, mixture.shape)

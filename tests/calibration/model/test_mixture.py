@@ -42,14 +42,14 @@ def test_the_e_step_matches_the_naive_sums(seed):
     gaussians, counts = random_gaussians(seed), np.random.default_rng(seed).poisson(5.0, SHAPE).astype(float)
     parts = naive(gaussians)
     density = parts.sum(axis=(0, 1)) + 1e-5
-    sums, flat, likelihood = em.expectation(counts, gaussians, 1e-5, 1e-18)
+    sums, flat, found = em.expectation(counts, gaussians, 1e-5, 1e-18)
     dx, dy = np.moveaxis(BINS - gaussians[:, :, None, None, 1:3], -1, 0)
     expected = [
         (parts * counts / density * f).sum(axis=(2, 3)) for f in (1, dx, dy, dx * dx, dx * dy, dy * dy)
     ]
     assert sums == pytest.approx(np.stack(expected, axis=-1), rel=1e-6, abs=1e-6)
     assert flat + sums[..., 0].sum() == pytest.approx(counts.sum())
-    assert likelihood == pytest.approx(np.average(np.log(density), weights=counts))
+    assert em.likelihood(counts, found) == pytest.approx(np.average(np.log(density), weights=counts))
 
 
 def test_bins_beyond_every_crystal_go_to_the_nearest_cell():

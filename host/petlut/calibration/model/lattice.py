@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,7 +15,6 @@ MAX_SIDE = 64
 MAX_LAYERS = 2
 
 Ids = NDArray[np.intp]
-Grid: TypeAlias = "Lattice | str | tuple[int, int]"
 _Value = TypeVar("_Value", bound=np.generic)
 
 _LAYER = re.compile(r"\s*(\d{1,9})\s*[xX\u00d7*,]\s*(\d{1,9})\s*")
@@ -163,3 +162,6 @@ class Lattice:
         atlas = np.full((y.max() + 1, x.max() + 1), -1)
         atlas[y, x] = np.arange(self.size)
         return atlas, corner
+
+
+Grid = Lattice | str | tuple[int, int]

@@ -8,6 +8,7 @@ from scipy import ndimage
 
 from petlut.calibration.model.lattice import Lattice
 from petlut.calibration.model.mixture import Mixture, Shape
+from petlut.contract import boundaries
 from petlut.support.arrays import Floats
 from petlut.support.jit import kernel
 
@@ -62,7 +63,14 @@ def _nearest(mixture: Mixture, shape: Shape) -> NDArray[np.uint16]:
 def draw_table(
     method: str, mixture: Mixture, lattice: Lattice, flood: NDArray[np.float32], shape: Shape
 ) -> NDArray[np.uint16]:
-    """The table of `shape` by the rule of `method`."""
+    """The table of `shape` by the rule of `method`, in boundary form where that moves next to no counts."""
+    ids = _by_rule(method, mixture, lattice, flood, shape)
+    return ids if lattice.layered else boundaries.preferred(ids, lattice.span[1], flood)
+
+
+def _by_rule(
+    method: str, mixture: Mixture, lattice: Lattice, flood: NDArray[np.float32], shape: Shape
+) -> NDArray[np.uint16]:
     if method == "valley":
         return _valleys(flood, lattice.split(mixture.means)[0], shape)
     if method == "nearest":

@@ -4,20 +4,22 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import ndimage
 
 from petlut.calibration.model.lattice import Grid, Lattice
 from petlut.calibration.model.mixture import Shape
+from petlut.calibration.numbering import artefacts
 from petlut.support.arrays import Floats
 from petlut.support.errors import CalibrationError
-from petlut.support.jit import kernel
 
 FLOOD_SIDES = range(16, 4097)
 
+_MOST_BELOW_ZERO = 0.25  # of the counts above zero, as noise leaves when a background is subtracted
+_DEEPEST = 0.5  # of the highest bin; counts that overflowed a signed type lie deeper
 _WORKING_PITCH = 10  # bins from crystal to crystal that the fit needs; finer floods are binned down to it
 _MOST_COUNTS = 30_000  # per crystal; beyond this a flood's roughness is systematic, not statistical
-_TOWERING = (2.5, 12.0, 100.0)  # how many times too steep a bin must be to be hot
-_STRIPE = 0.2  # by how much a line's sum must stand out from its neighbours'
+_SHARP = 0.11  # the grain below which peaks are narrow beside the pitch, and may come in tight clusters
+_WORKING_GRAIN = 1.6  # bins that the fit needs across the grain
+_MOST_WORKING_BINS = 1024  # a side, for the grain's sake
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +30,13 @@ class Image:
     origin: Floats  # x, y of its low corner in flood bins
     binning: Floats  # x, y flood bins in each of its bins
     pitch: Floats  # x, y mean distance between crystals, in its own bins
+    grain: float  # about the width of its peaks, in pitches; a flat flood's is 0.28
     flood_shape: Shape
     lattice: Lattice  # that it was prepared for
+
+    @property
+    def sharp(self) -> bool:
+        return self.grain < _SHARP
 
     def from_flood(self, points: Floats) -> Floats:
         return (points - self.origin) / self.binning
@@ -56,9 +63,13 @@ def checked_flood(flood: ArrayLike) -> NDArray[np.float32]:
     if not np.isfinite(counts).all():
         raise CalibrationError("The flood holds NaN or infinite values. Give the counts as acquired.")
     if counts.min() < 0:
-        raise CalibrationError(
-            "The flood holds negative counts. Check its type and byte order; subtract no background."
-        )
+        above = np.maximum(counts, 0)
+        if (above - counts).sum() > _MOST_BELOW_ZERO * above.sum() or -counts.min() > _DEEPEST * above.max():
+            raise CalibrationError(
+                "The flood holds negative counts, more than the noise of a subtracted background explains. "
+                "Check its type and byte order, and the background's scale."
+            )
+        counts = above
     if not counts.any():
         raise CalibrationError("The flood is empty: every bin is 0. Check the source and the acquisition.")
     return counts
@@ -82,53 +93,6 @@ def _count_size(flood: Floats) -> float:
     return size
 
 
-@kernel
-def _cool(flood: Floats, ratio: float, size: float, cooled: Floats) -> int:
-    """Write into `cooled` the level around each bin that towers over most of its neighbours; count them."""
-    height, width = flood.shape
-    found = 0
-    for row in range(height):
-        for col in range(width):
-            level = (flood[row, col] - 4 * np.sqrt(size * flood[row, col])) / ratio
-            if level <= 0:
-                continue
-            high, low, around = 0, 0, 0.0
-            for r in range(max(row - 1, 0), min(row + 2, height)):
-                for c in range(max(col - 1, 0), min(col + 2, width)):
-                    if flood[r, c] > level:
-                        high += 1
-                    else:
-                        low += 1
-                        around += flood[r, c]
-            if low > high or (low > 0 and high <= 2):
-                cooled[row, col] = around / low
-                found += 1
-    return found
-
-
-def _without_hot_bins(flood: Floats, crystals: int, pitch: float, size: float) -> Floats:
-    # A peak a twelfth of a pitch wide stands this far above its neighbouring bins, and is not hot.
-    steepest = float(np.exp(min(72 / pitch**2, 20)))
-    # Where towering bins are about as many as the crystals, they may be sharper crystals: the bar is raised.
-    for ratio in _TOWERING:
-        cooled = flood.copy()
-        found = _cool(flood, ratio * steepest, size, cooled)
-        if found <= crystals / 4:
-            break
-    # If they are everywhere, the flood is a comb of coarser coordinates, and they are all that there is.
-    return cooled if found < np.count_nonzero(flood) / 4 else flood
-
-
-def _without_stripes(flood: Floats, pitch: Floats) -> Floats:
-    for axis in (0, 1):
-        if pitch[axis] >= _WORKING_PITCH:
-            sums = flood.sum(axis=axis, keepdims=True)
-            smooth = ndimage.gaussian_filter1d(sums, 1.0, axis=1 - axis)
-            striped = (np.abs(sums - smooth) > _STRIPE * smooth) & (sums > 0.5 * smooth)
-            flood = flood * np.divide(smooth, sums, out=np.ones_like(sums), where=striped)
-    return flood
-
-
 def quantiles(sums: Floats, shares: ArrayLike) -> Floats:
     """Where, in bins, a profile has gathered each of `shares` of its counts."""
     gathered = np.concatenate([[0], (sums + 1e-12 * sums.max()).cumsum()])
@@ -148,22 +112,34 @@ def binned(flood: Floats, by: tuple[int, int]) -> Floats:
     return np.add.reduceat(rows, np.arange(0, flood.shape[1], by[0]), axis=1)
 
 
+def _grain(flood: Floats, size: float, cell: float) -> float:
+    """`cell` is the area for each crystal. Two counts share a bin the more often, the sharper the peaks."""
+    total = flood.sum()
+    sharing = max(np.vdot(flood, flood) - size * total, total**2 / flood.size)
+    return float(total / np.sqrt(4 * np.pi * sharing * cell))
+
+
 def prepare(flood: NDArray[np.float32], grid: Grid) -> Image:
-    counts = flood.astype(np.float64)
-    lattice = Lattice.of(grid)
-    lines, sides = np.array(lattice.span[::-1]), np.array(flood.shape[::-1])
+    counts, lattice = flood.astype(np.float64), Lattice.of(grid)
+    # Two layers make a square lattice that is turned by 45 degrees.
+    lines, sides = np.array(lattice.span[::-1]) / np.sqrt(len(lattice.layers)), np.array(flood.shape[::-1])
+    artefacts.remove_overflow(counts, lattice.span)
     size = _count_size(counts)
-    counts = _without_hot_bins(counts, lines.prod(), 0.8 * (sides / lines).min(), size)
+    counts = artefacts.without_hot_bins(counts, lattice.size, 0.8 * (sides / lines).min(), size)
     if not counts.any():
         raise CalibrationError("The flood holds only a few hot bins. Check the source and the acquisition.")
     low, high = _extent(counts, 0.01)
     pitch = np.maximum((high - low) / lines, 1)
-    counts = _without_stripes(counts, pitch)
-    by = np.clip(pitch // _WORKING_PITCH, 1, np.maximum(sides // 64, 1)).astype(int)
+    grain = _grain(counts, size, pitch.prod() * lattice.size)
+    by = np.clip(pitch // _WORKING_PITCH, 1, np.maximum(sides // 64, 1))
+    if grain < _SHARP:
+        by = np.minimum(by, np.maximum(grain * pitch // _WORKING_GRAIN, -(-sides // _MOST_WORKING_BINS)))
+    else:
+        counts = artefacts.without_stripes(counts, pitch)
+    by = by.astype(int)
     start = np.maximum(np.floor(low - 1.5 * pitch), 0).astype(int)
-    stop = start + (np.minimum(np.ceil(high + 1.5 * pitch), sides).astype(int) - start) // by * by
+    stop = start + np.ceil((high + 1.5 * pitch - start) / by).astype(int) * by
     counts = binned(counts[start[1] : stop[1], start[0] : stop[0]], (by[0], by[1]))
-    counts /= max(size, counts.sum() / (lines.prod() * _MOST_COUNTS))
-    return Image(
-        counts, start.astype(float), by.astype(float), pitch / by, (flood.shape[0], flood.shape[1]), lattice
-    )
+    counts /= max(size, counts.sum() / (lattice.size * _MOST_COUNTS))
+    shape = flood.shape[0], flood.shape[1]
+    return Image(counts, start.astype(float), by.astype(float), pitch / by, grain, shape, lattice)

@@ -2,7 +2,8 @@
 
 Every crystal has three Gaussians: its peak; a halo with the same mean, for events that gave less light;
 and a scatter tail that leans towards its neighbours and widens with the distance to them. The shares
-of the three are the same in all crystals.
+of the three are the same in all crystals. Between sharp peaks, scatter shows as streaks, so there each
+crystal has a streak towards each of its four nearest neighbours as well.
 """
 
 from dataclasses import dataclass
@@ -28,6 +29,8 @@ _TAIL = 1.4  # likewise, before the scatter is added
 _LEAN = 0.25  # the mean share of the way to a neighbour that scatter moves an event
 _SCATTER = 0.16  # its mean square, with room for what scatters further
 _SHARES = np.array([0.6, 0.17, 0.23])
+_SHARES_WITH_STREAKS = np.array([0.6, 0.17, 0.07, 0.04, 0.04, 0.04, 0.04])
+_STREAK = 0.15**2  # the variance of that share along one streak
 # No model is exact, so a crystal's counts are believed only up to this many, however many there are.
 # That keeps the priors at work on bright floods, where free EM slowly wanders off.
 _BELIEVED = 400.0
@@ -66,14 +69,21 @@ class Fit:
     converged: bool
 
 
-def expectation(counts: Floats, gaussians: Floats, level: float, floor: float) -> tuple[Floats, float, float]:
-    """The E step: each Gaussian's moments of the counts, the flat `level`'s counts, and the likelihood."""
+def expectation(
+    counts: Floats, gaussians: Floats, level: float, floor: float
+) -> tuple[Floats, float, Floats]:
+    """The E step: each Gaussian's moments of the counts, the flat `level`'s counts, and the density."""
     density = np.full(counts.shape, level)
     kernels.add_all(gaussians, floor, density)
     ratio = counts / density
     sums = np.zeros(gaussians.shape)
     kernels.moments(gaussians, floor, ratio, sums)
-    return sums, level * ratio.sum(), float(np.average(np.log(density), weights=counts))
+    return sums, level * ratio.sum(), density
+
+
+def likelihood(counts: Floats, density: Floats) -> float:
+    """The mean log density of a count."""
+    return float(np.vdot(counts, np.log(density)) / counts.sum())
 
 
 def outer(vectors: Floats) -> Floats:
@@ -111,12 +121,18 @@ class _State:
 
     def gaussians(self, lattice: Lattice) -> Floats:
         lean, scatter = _scatter(lattice, self.centres, self.live)
-        parts = np.empty((lattice.size, 3, 6))
+        parts = np.empty((lattice.size, len(self.shares), 6))
         parts[..., 0] = self.weights[:, None] * self.shares * ((1 - self.background) / self.weights.sum())
         parts[..., 1:3] = self.centres[:, None]
-        parts[..., 3:] = self.shapes[:, None] * np.array([[1], [_HALO], [_TAIL]])
+        parts[..., 3:] = self.shapes[:, None] * _TAIL
+        parts[:, 0, 3:], parts[:, 1, 3:] = self.shapes, self.shapes * _HALO
         parts[:, 2, 1:3] += lean
         parts[:, 2, 3:] += scatter
+        if len(self.shares) > len(_SHARES):
+            nearest = neighbours.nearest(lattice)
+            step = (self.centres[nearest] - self.centres[:, None]) * self.live[nearest, None]
+            parts[:, 3:, 1:3] += _LEAN * step
+            parts[:, 3:, 3:] += _STREAK * outer(step)
         return parts
 
 
@@ -124,13 +140,31 @@ def _start(image: Image, centres: Floats, presumed: Floats) -> _State:
     along, down = neighbours.steps(image.lattice, centres, image.pitch)
     width = _FIRST_WIDTH * np.minimum(image.pitch, 1.5 * image.pitch.min())
     shapes = 0.5 * (_FIRST_WIDTH**2 * np.minimum(np.hypot(along, down), 1.5 * image.pitch) ** 2 + width**2)
-    smooth = ndimage.gaussian_filter(image.counts, width[::-1] * 0.7)
+    if image.sharp:
+        width = image.grain * image.pitch
+        pairs, room = image.lattice.pairs, np.full(len(centres), np.inf)
+        np.minimum.at(room, pairs, np.linalg.norm(centres[pairs[:, :1]] - centres[pairs[:, 1:]], axis=-1))
+        shapes = np.maximum(np.minimum(width, _FIRST_WIDTH * room[:, None]) ** 2, _VARIANCES[0])
+    smooth = ndimage.gaussian_filter(image.counts, width[::-1] * 0.7, truncate=3)
     heights = ndimage.map_coordinates(smooth, centres.T[::-1] - 0.5, order=1)
     nearby = heights[neighbours.window(image.lattice, "reflect")]
     typical = np.maximum(np.median(nearby, axis=1), 1e-3 * smooth.max())
     weights = np.where(np.isnan(presumed), heights / typical, presumed).clip(_DEAD_WEIGHT, 1)
     live = (weights > DEAD).astype(float)
-    return _State(centres, np.insert(shapes, 1, 0, axis=-1), weights, live, _SHARES, 10 * _LEAST_BACKGROUND)
+    shares = _SHARES_WITH_STREAKS if image.sharp else _SHARES
+    return _State(centres, np.insert(shapes, 1, 0, axis=-1), weights, live, shares, 10 * _LEAST_BACKGROUND)
+
+
+def _usual_shapes(image: Image, seen: Floats, weights: Floats) -> Floats:
+    """What each peak's neighbours say of its covariance.
+
+    Sharp peaks may be ten times wider than those of the next line, so only their own lines speak for them.
+    """
+    if not image.sharp:
+        return neighbours.around(image.lattice, seen, weights)
+    xx = neighbours.around(image.lattice, seen[:, :1], weights, neighbours.IN_COLUMN)
+    yy = neighbours.around(image.lattice, seen[:, 2:], weights, neighbours.IN_ROW)
+    return np.hstack([xx, np.zeros_like(xx), yy])
 
 
 def _maximise(
@@ -154,14 +188,14 @@ def _maximise(
     centres = np.where(loose, centres.clip(0.5, np.array(image.counts.shape[::-1]) - 0.5), pins)
 
     seen = (scaled[:, 3:] - scaled[:, :1] * outer(shift)) / own[:, None]
-    usual = neighbours.around(lattice, seen, believed[:, 0] + 1e-3)
+    usual = _usual_shapes(image, seen, believed[:, 0] + 1e-3)
     shapes = (believed * seen + pull.shape * usual) / (believed + pull.shape)
     least, most = _VARIANCES
     shapes[:, ::2] = np.clip(shapes[:, ::2], least, np.maximum(most * image.pitch**2, least))
     limit = _MOST_CORRELATION * np.sqrt(shapes[:, 0] * shapes[:, 2])
     shapes[:, 1] = np.clip(shapes[:, 1], -limit, limit)
 
-    shares = sums[..., 0].sum(axis=0) + 0.01 * counts.sum() * _SHARES + 1e-9
+    shares = sums[..., 0].sum(axis=0) + 0.01 * counts.sum() / len(state.shares) + 1e-9
     background = float(np.clip(flat / image.counts.sum(), _LEAST_BACKGROUND, 0.9))
     return _State(centres, shapes, weights + 1e-9, live, shares / shares.sum(), background)
 
@@ -185,7 +219,7 @@ def fit(
     state, bins = _start(image, np.where(np.isnan(pins), start, pins), hoped), image.counts.size
     stages, previous, converged = [(hoped, _STIFF), (known, _FREE)], state.centres, False
     for done in range(1, (iterations or MAX_ITERATIONS) + 1):
-        sums, flat, likelihood = expectation(
+        sums, flat, density = expectation(
             image.counts, state.gaussians(lattice), state.background / bins, _FLOOR / bins
         )
         before, state = state, _maximise(state, sums, flat, image, pins, *stages[0])
@@ -203,4 +237,4 @@ def fit(
     gaussians = rebinned(state.gaussians(lattice), image.binning)
     gaussians[..., 1:3] += image.origin
     mixture = Mixture(image.flood_shape, gaussians, state.background)
-    return Fit(mixture, state.live == 0, likelihood, done, converged)
+    return Fit(mixture, state.live == 0, likelihood(image.counts, density), done, converged)

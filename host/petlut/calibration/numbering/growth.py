@@ -44,9 +44,8 @@ def _ahead(points: Points, start: int, along: complex, across: complex) -> int:
 
 
 @kernel
-def cells(points: Points, pitch: complex, corners: Nodes, misfit: Floats) -> None:
+def cells(points: Points, along: complex, across: complex, corners: Nodes, misfit: Floats) -> None:
     """For each peak, the three others that make a cell with it, and how far that is from a parallelogram."""
-    along, across = complex(pitch.real, 0), complex(0, pitch.imag)
     for peak in range(len(points)):
         right, below = _ahead(points, peak, along, across), _ahead(points, peak, across, along)
         if right < 0 or below < 0 or right == below:
@@ -137,19 +136,20 @@ def _grow(points: Points, nodes: Nodes, taken: NDArray[np.bool_], cost: Floats, 
                 cost[row, col] = np.nan
 
 
-def seeds(points: Floats, pitch: Floats, near: Floats) -> Nodes:
+def seeds(points: Floats, along: complex, across: complex, near: Floats) -> Nodes:
     """(cells, 2, 2) peaks to grow from, the best first: regular, among regular ones, and close to `near`."""
     corners, misfit = np.full((len(points), 3), -1), np.full(len(points), 1.0)
-    cells(points @ np.array([1, 1j]), complex(*pitch), corners, misfit)
+    cells(points @ np.array([1, 1j]), along, across, corners, misfit)
     whole = np.flatnonzero(misfit < _TOLERANCE)
-    distance = np.linalg.norm((points[whole] - near) / pitch, axis=1)
+    basis = np.array([[along.real, along.imag], [across.real, across.imag]])
+    distance = np.linalg.norm((points[whole] - near) @ np.linalg.inv(basis), axis=1)
     score = misfit[whole] + 0.2 * misfit[corners[whole]].sum(axis=1) + 0.06 * distance
     return np.column_stack([whole, corners[whole]])[np.argsort(score)].reshape(-1, 2, 2)
 
 
 def grow(points: Floats, seed: Nodes) -> Nodes:
     """The lattice that grows from the cell `seed`, trimmed to the rows and columns that it reached."""
-    reach = min(len(points) // 2, 3 * math.isqrt(len(points)) + 8, MAX_SIDE) + _MARGIN
+    reach = min(len(points) // 2, 3 * math.isqrt(len(points)) + 8, 2 * MAX_SIDE) + _MARGIN
     nodes = np.full((2 * reach + 2, 2 * reach + 2), -1)
     nodes[reach : reach + 2, reach : reach + 2] = seed
     cost = np.full(nodes.shape, np.inf)

@@ -32,16 +32,23 @@ def overlying(lattice: Lattice) -> Ids:
 
 
 @lru_cache(maxsize=16)
+def nearest(lattice: Lattice) -> Ids:
+    """(crystals, 4): the nearest four in any layer. A crystal stands in itself for one beyond the edge."""
+    found = overlying(lattice) if lattice.layered else window(lattice)[:, [ABOVE, LEFT, RIGHT, BELOW]]
+    return np.where(found >= 0, found, np.arange(lattice.size)[:, None])
+
+
+@lru_cache(maxsize=16)
 def cells(lattice: Lattice) -> Ids:
     """(cells, 4): the corners of each square of four neighbours in one layer, row by row."""
     corners = window(lattice, "constant")[:, [4, RIGHT, BELOW, 8]]
     return corners[(corners >= 0).all(axis=1)]
 
 
-def around(lattice: Lattice, values: Floats, weights: Floats) -> Floats:
-    """The weighted mean of (crystals, k) values over each crystal's 3x3 window."""
+def around(lattice: Lattice, values: Floats, weights: Floats, part: list[int] | None = None) -> Floats:
+    """The weighted mean of (crystals, k) values over each crystal's 3x3 window, or a `part` of it."""
     both = np.column_stack([values * weights[:, None], weights + 1e-9])
-    sums = both.take(window(lattice).T, axis=0).sum(axis=0)
+    sums = both.take(window(lattice).T[part or slice(None)], axis=0).sum(axis=0)
     return sums[:, :-1] / sums[:, -1:]
 
 

@@ -19,6 +19,7 @@ _FAINTEST = 0.1  # of the typical peak
 class Peaks:
     points: Floats  # (peaks, 2): x, y in bins of the image
     height: Floats
+    strength: Floats  # a measure of its counts that leaves out what it stands on
     clarity: Floats  # standard deviations by which the peak curves down along its flatter direction
     smooth: Floats  # the image as smoothed
     blur: Floats  # xx, xy, yy of the smoothing that they were found with
@@ -40,7 +41,8 @@ def find_peaks(image: Image, scale: float) -> Peaks:
     near = (2 * int(sy + 0.5) + 1, 2 * int(sx + 0.5) + 1)
     found = (curvature == ndimage.maximum_filter(curvature, near)) & (curvature > _SIGNIFICANT * noise)
     brightest = ndimage.maximum_filter(middle, tuple(2 * int(0.8 * p) + 1 for p in image.pitch[::-1]))
-    row, col = np.nonzero((found & (middle > _FAINTEST_NEARBY * brightest))[1:-1, 1:-1])
+    faintest = _FAINTEST_NEARBY / len(image.lattice.layers)  # one layer may be far dimmer
+    row, col = np.nonzero((found & (middle > faintest * brightest))[1:-1, 1:-1])
     row, col = row + 1, col + 1
 
     def offset(before: Floats, after: Floats) -> Floats:
@@ -59,4 +61,6 @@ def find_peaks(image: Image, scale: float) -> Peaks:
     keep = height > _FAINTEST * (height @ height) / max(height.sum(), 1e-12)
     clarity = flatter / (noise[row, col] * np.sqrt(1.5))
     points, blur = np.stack([x, y], axis=1), np.array([sx * sx, 0, sy * sy])
-    return Peaks(points[keep], height[keep], clarity[keep], middle[1:-1, 1:-1], blur)
+    return Peaks(
+        points[keep], height[keep], curvature[row, col][keep], clarity[keep], middle[1:-1, 1:-1], blur
+    )

@@ -5,6 +5,7 @@ import numpy as np
 from petlut.calibration.model.lattice import Ids, Lattice
 from petlut.calibration.numbering import prior
 from petlut.calibration.numbering.cleaning import Image, quantiles
+from petlut.calibration.numbering.ordering import assigned
 from petlut.support.arrays import Floats, Mask
 
 _QUANTILE_PRECISION = 100.0  # in 1 / pitch²
@@ -38,12 +39,8 @@ def snapped(lattice: Lattice, centres: Floats, targets: Floats) -> Floats:
 
     So a line that has slipped by one place slides back as a whole. Centres left over follow the rest.
     """
-    from scipy.optimize import linear_sum_assignment
-
-    nodes, chosen = linear_sum_assignment(((centres[:, None] - targets) ** 2).sum(axis=-1))
-    moved = np.full(centres.shape, np.nan)
-    moved[nodes] = targets[chosen]
-    return prior.completed(lattice, moved)
+    chosen = assigned(centres, targets)
+    return prior.completed(lattice, np.where(chosen[:, None] >= 0, targets[chosen], np.nan))
 
 
 def resized(image: Image, centres: Floats, found: Mask) -> Floats:

@@ -3,16 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
-from numpy.typing import NDArray
 
-from petlut.calibration.model.lattice import MAX_SIDE
 from petlut.calibration.numbering import em, neighbours, placing, prior
 from petlut.calibration.numbering.cleaning import Image, prepare, quantiles
 from petlut.calibration.numbering.marks import Marks
-from petlut.calibration.numbering.peaks import CLEAR
 from petlut.calibration.numbering.starts import Survey
 from petlut.calibration.quality.evidence import Sheet
 from petlut.calibration.quality.verdict import Verdict, judge
@@ -26,7 +22,11 @@ _DEAD_COST = 8
 _FAULT_COST = 3
 _SAME = 0.25  # pitches within which two fits agree
 _ASTRAY = 0.5  # pitches from a pin at which a start disagrees with it
-_TRIAL_GRIDS = ((5, 5), (12, 12), (28, 28))  # between them their smoothing suits every pitch
+
+# How many EM iterations may be spent before no further start is tried, on a block of `_USUAL_SIZE` crystals.
+# Smaller blocks get more, because theirs are quick.
+THOROUGH, BRIEF = 130, 15
+_USUAL_SIZE = 256
 
 # Shares of the crystals.
 _MUCH_MERGING = 0.06
@@ -59,7 +59,7 @@ class Candidate:
         return bool(np.abs((self.sheet.centres - other.sheet.centres) / self.sheet.pitch).max() < _SAME)
 
 
-# The three rules that stop the search.
+# The rules that stop the search.
 
 
 def _given_numbering_stands(candidate: Candidate, excused: Mask, marks: Marks) -> bool:
@@ -77,6 +77,10 @@ def _beyond_doubt(best: Candidate) -> bool:
 def _as_good_as_any(best: Candidate, starts: int) -> bool:
     """Next to nothing contradicts it, and a second start has not bettered it."""
     return starts > 1 and bool(best.verdict.contradicted.mean() < _NEXT_TO_NONE)
+
+
+def _spent(candidates: list[Candidate], effort: int) -> bool:
+    return sum(each.fit.iterations for each in candidates) >= effort
 
 
 def carried_over(like: Calibration, image: Image) -> Iterator[Floats]:
@@ -103,9 +107,10 @@ def _guided_starts(survey: Survey, like: Calibration | None, marks: Marks) -> It
 
 
 def best_fit(
-    survey: Survey, like: Calibration | None, corrections: Corrections, most_starts: int | None = None
+    survey: Survey, like: Calibration | None, corrections: Corrections, effort: int = THOROUGH
 ) -> Candidate:
     marks, candidates = Marks.of(corrections, survey.image), []
+    effort = round(effort * max(1, _USUAL_SIZE / survey.lattice.size) ** 0.5)
 
     def tried(start: Floats, revived: Mask | None = None) -> Candidate:
         candidates.append(Candidate.of(em.fit(survey.image, start, marks, revived), survey, marks))
@@ -117,14 +122,14 @@ def best_fit(
         if _given_numbering_stands(tried(start), excused, marks):
             return candidates[-1]
 
-    for starts, start in enumerate(islice(survey.starts(), most_starts), len(candidates) + 1):
+    for starts, start in enumerate(survey.starts(), len(candidates) + 1):
         latest = tried(start)
         if (shifted := _shifted(latest, marks)) is not None:
             latest = _most_probable([latest, tried(shifted)])
         if (suspects := latest.verdict.unproven & ~marks.vouched).any():
             tried(latest.sheet.centres, suspects)
         best = _most_probable(candidates)
-        if _beyond_doubt(best) or _as_good_as_any(best, starts):
+        if _beyond_doubt(best) or _as_good_as_any(best, starts) or _spent(candidates, effort):
             break
     return _most_probable(candidates)
 
@@ -145,23 +150,3 @@ def _most_probable(candidates: list[Candidate]) -> Candidate:
     return next(
         (each for each in ranked if not each.verdict.doubts and each.agrees_with(ranked[0])), ranked[0]
     )
-
-
-def fitting_grid(flood: NDArray[np.float32], survey: Survey) -> tuple[tuple[int, int], bool] | None:
-    """Another grid than the survey's that the flood's peaks make, and whether it is then trusted."""
-    surveys = [survey, *(Survey(prepare(flood, grid)) for grid in _TRIAL_GRIDS)]
-    grown = max(
-        (each for trial in surveys for each in trial.lattices(1)), key=lambda g: g.worth, default=None
-    )
-    clear = survey.peaks().points[survey.peaks().clarity > CLEAR]
-    if grown and grown.worth > 0:
-        grid = grown.nodes.shape[0], grown.nodes.shape[1]
-    elif len(clear) >= 2:
-        grid = (1, len(clear)) if np.ptp(clear[:, 0]) > np.ptp(clear[:, 1]) else (len(clear), 1)
-    else:
-        return None
-    if grid == survey.lattice.span or max(grid) > MAX_SIDE:
-        return None
-    best = best_fit(Survey(prepare(flood, grid)), None, Corrections(), most_starts=2)
-    lattice_shows = min(grid) >= 3 and not best.verdict.flat
-    return (grid, not best.verdict.doubts) if lattice_shows or not best.verdict.doubts else None

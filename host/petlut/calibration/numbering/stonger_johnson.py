@@ -73,7 +73,8 @@ def fit(flood: NDArray[np.float32], start: Floats) -> em.Fit:
     floor, likelihood, done = 1e-7 / counts.size, -np.inf, 0
     while done < _MAX_ITERATIONS:
         before, done = likelihood, done + 1
-        sums, _, likelihood = em.expectation(counts, gaussians, floor, floor)
+        sums, _, density = em.expectation(counts, gaussians, floor, floor)
+        likelihood = em.likelihood(counts, density)
         mass = sums[:, 0, :1] + 1e-12 * counts.sum()
         shift = sums[:, 0, 1:3] / mass
         peaks[:, 0] = mass[:, 0] / mass.sum()
