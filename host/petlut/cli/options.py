@@ -6,8 +6,10 @@ from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from petlut.formats.options import DEFAULTS, RAW_TYPES, Channel, InputOptions
+from petlut.support.errors import InputError
 
 if TYPE_CHECKING:
+    from petlut.calibration.model.lattice import Lattice
     from petlut.contract.readout import Readout
 
 
@@ -26,18 +28,37 @@ def _items(text: str) -> tuple[str, ...]:
     return tuple(item.strip() for item in re.split(r"[,;]", text))
 
 
-def _pedestals(text: str) -> tuple[int, ...]:
-    items = _items(text)
-    if not all(item.isdecimal() for item in items):
-        raise argparse.ArgumentTypeError(f"give one number, or one an input, as in 40,38,41,40, not {text!r}")
-    return tuple(map(int, items))
+def _pedestals(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(int(item) if item.isdecimal() else float(item) for item in _items(text))
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"give one number, or one for each input, as in 40,38,41,40, not {text!r}"
+        ) from None
 
 
 def _channels(text: str) -> tuple[Channel, ...]:
-    matches = [re.fullmatch(r"(?:(\d+):)?(\d+)", item) for item in _items(text)]
-    if not all(matches):
-        raise argparse.ArgumentTypeError(f"give channels, as in 4,5,6,7 or 1:0,1:1,1:2,1:3, not {text!r}")
-    return tuple((int(m[1]), int(m[2])) if m[1] else int(m[2]) for m in matches if m)
+    channels: list[Channel] = []
+    for item in _items(text):
+        if not (match := re.fullmatch(r"(?:(\d+):)?(\d{1,4})(?:-(\d{1,4}))?", item)):
+            raise argparse.ArgumentTypeError(f"give channels, as in 4,5,6,7 or 0-15 or 1:0-3, not {text!r}")
+        first, last = int(match[2]), int(match[3] or match[2])
+        numbers = range(first, last + 1) if first <= last else range(first, last - 1, -1)
+        channels += [(int(match[1]), number) if match[1] else number for number in numbers]
+    return tuple(channels)
+
+
+def _grid(text: str) -> "Lattice":
+    from petlut.calibration.model.lattice import Lattice
+
+    try:
+        return Lattice.of(text)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _block_columns(text: str) -> tuple[str, ...]:
+    return () if text.lower() == "none" else _items(text)
 
 
 def _corners(text: str) -> str:
@@ -46,15 +67,34 @@ def _corners(text: str) -> str:
 
 def add_grid(parser: argparse.ArgumentParser, required: bool = True) -> None:
     parser.add_argument(
-        "--grid", type=_pair, required=required, metavar="ROWSxCOLS", help="the crystals; rows run along y"
+        "--grid",
+        type=_grid,
+        required=required,
+        metavar="ROWSxCOLS",
+        help="the crystals; rows run along y. Two layers, offset by half a pitch, are written as 8x8+7x7",
     )
 
 
 def add_readout(parser: argparse.ArgumentParser, note: str | None = None) -> None:
     group = parser.add_argument_group("readout", note)
+    group.add_argument(
+        "--readout",
+        metavar="KIND",
+        help="corners (the default); xy, for X+, X-, Y+, Y-; positions, for x, y, energy; or a file with the "
+        "columns channel, x and y, for their centroid",
+    )
     group.add_argument("--adc-bits", type=int, metavar="N", help="width of a charge (default 12)")
     group.add_argument(
-        "--pedestals", type=_pedestals, metavar="P,P,P,P", help="baselines of the four inputs (default 0)"
+        "--pedestals",
+        type=_pedestals,
+        metavar="P,P,P,P",
+        help="the inputs' baselines, in the recording's unit (default: estimated from the events)",
+    )
+    group.add_argument(
+        "--polarity",
+        type=str.lower,
+        choices=("positive", "negative"),
+        help="the way that a charge goes from its baseline (default: as the events show)",
     )
     group.add_argument(
         "--corners", type=_corners, metavar="ABCD", help="the corner that each input sees (default ABCD)"
@@ -72,14 +112,21 @@ def add_inputs(parser: argparse.ArgumentParser, floods: bool = True) -> None:
     group = parser.add_argument_group("input files")
     group.add_argument("--dataset", metavar="NAME", help="the array to read from a file that holds several")
     group.add_argument(
-        "--columns", type=_items, metavar="A,B,C,D", help="the event columns or arrays of the four inputs"
+        "--columns", type=_items, metavar="A,B,C,D", help="the inputs' columns, by name or counted from 0"
     )
     group.add_argument(
         "--channels",
         type=_channels,
         metavar="0,1,2,3",
-        help="the CoMPASS channels of the four inputs, each CHANNEL or BOARD:CHANNEL",
+        help="the CoMPASS channels of each block's inputs in turn, as in 4,5,6,7 or 0-15 or BOARD:0-3",
     )
+    group.add_argument(
+        "--block-column",
+        type=_block_columns,
+        metavar="NAME",
+        help="the column that names each event's block (default: block), or none",
+    )
+    group.add_argument("--only-block", metavar="VALUE", help="read one block of a recording of many")
     group.add_argument(
         "--coincidence-ns",
         type=float,
@@ -101,10 +148,17 @@ def _given(args: argparse.Namespace, record: Any) -> dict[str, Any]:
 
 
 def readout_changes(args: argparse.Namespace) -> dict[str, Any]:
-    """The fields of a `Readout` that the options give."""
+    """The fields of a `Readout` that the options give, for `Readout.changed`."""
     from petlut.contract.readout import Readout
+    from petlut.formats.sensors import read_readout
 
-    return _given(args, Readout)
+    changes = _given(args, Readout)
+    if name := getattr(args, "readout", None):
+        named = read_readout(name)
+        changes |= {"kind": named.kind, "sensors": named.sensors}
+    if any(isinstance(pedestal, float) for pedestal in changes.get("pedestals", ())):
+        changes["baselines"] = changes.pop("pedestals")
+    return changes
 
 
 def readout(args: argparse.Namespace, base: "Readout | None" = None) -> "Readout":
@@ -115,4 +169,7 @@ def readout(args: argparse.Namespace, base: "Readout | None" = None) -> "Readout
 
 
 def input_options(args: argparse.Namespace) -> InputOptions:
-    return InputOptions(**_given(args, InputOptions))
+    from petlut.formats.sensors import read_readout
+
+    options = InputOptions(**_given(args, InputOptions))
+    return options.for_readout(read_readout(name)) if (name := getattr(args, "readout", None)) else options

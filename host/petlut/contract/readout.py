@@ -7,6 +7,7 @@ the weights, and `locate` the arithmetic, for arrays and for compiled kernels al
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -21,6 +22,8 @@ COORD_BITS = range(4, 11)
 SENSORS = range(3, 65)
 CENTROID_SCALE = 256  # each sensor's weight in a centroid's denominators
 CENTROID_MARGIN = 8  # the outermost sensors' distance from the flood's edge, on that scale
+
+_CHOOSE_CODES = frozenset(("adc_bits", "pedestals", "polarity", "baselines"))
 
 Kind = Literal["corners", "xy", "centroid", "positions"]
 
@@ -64,7 +67,8 @@ class Conversion(NamedTuple):
 class Wiring(NamedTuple):
     """A readout as `locate` takes it."""
 
-    inputs: tuple[tuple[int, ...], ...]  # each one's pedestal, then its weight in each of the five sums
+    # Each input's pedestal, then its weight in each of the five sums. A kernel unrolls its loop over a tuple.
+    inputs: tuple[tuple[int, ...], ...] | NDArray[np.int64]
     constants: tuple[int, ...]
 
 
@@ -82,24 +86,33 @@ def checked_bits(bits: int) -> int:
 
 
 def coordinate(part, total, bits):  # type: ignore[no-untyped-def]
-    """`min(floor(2^bits part / total), 2^bits - 1)`, for arrays, or for scalars inside a kernel."""
-    return np.minimum((part << bits) // np.maximum(total, 1), (1 << bits) - 1)
+    """`min(floor(2^bits part / total), 2^bits - 1)`, for arrays, or for scalars inside a kernel.
+
+    Processors divide many doubles at once, but not integers. The result is exact all the same: the half
+    keeps the quotient at least 2^-32 from a whole number, and a double errs by under 2^-40 here.
+    """
+    return np.minimum(np.int64(((part << bits) + 0.5) / np.maximum(total, 1)), (1 << bits) - 1)
 
 
-def locate(codes, wiring, bits):  # type: ignore[no-untyped-def]
-    """The fields of `Positions`. `codes[k]` is input k's: an int64 array, or one event's inside a kernel."""
+def locate(codes, events, wiring, bits):  # type: ignore[no-untyped-def]
+    """The fields of `Positions` for `codes[events]`: a slice of int64 rows, or inside a kernel one row."""
     x_part, x_whole, y_part, y_whole, energy = wiring.constants
     for k in range(len(wiring.inputs)):
-        pedestal, to_x_part, to_x_whole, to_y_part, to_y_whole, to_energy = wiring.inputs[k]
-        charge = np.maximum(codes[k] - pedestal, 0)
-        x_part = x_part + to_x_part * charge
-        x_whole = x_whole + to_x_whole * charge
-        y_part = y_part + to_y_part * charge
-        y_whole = y_whole + to_y_whole * charge
-        energy = energy + to_energy * charge
+        row = wiring.inputs[k]
+        charge = np.maximum(codes[events, k] - row[0], 0)
+        x_part, x_whole = x_part + row[1] * charge, x_whole + row[2] * charge
+        y_part, y_whole = y_part + row[3] * charge, y_whole + row[4] * charge
+        energy = energy + row[5] * charge
     valid = (x_whole > 0) & (y_whole > 0) & (energy > 0)
     x, y = coordinate(x_part, x_whole, bits), coordinate(y_part, y_whole, bits)
     return x * valid, y * valid, energy * valid
+
+
+def _complete(codes: NDArray[Any]) -> NDArray[Any]:
+    """Empty, in place, the events that lack a value."""
+    if codes.dtype.kind == "f" and np.isnan(codes.max(initial=0)):
+        codes[np.isnan(codes).any(axis=1)] = 0
+    return codes
 
 
 def _of_four(*roles: str) -> Callable[["Readout"], Sums]:
@@ -148,7 +161,9 @@ class Readout:
         kind: "corners"; "xy", a row and column network; the "centroid" of `sensors`; or "positions", for
             events that are x, y and energy already.
         sensors: each input's x and y, in any unit of length, for a centroid.
-        conversion: None if the recording holds ADC codes.
+        conversion: None if the recording holds ADC codes. `calibrate_events` chooses one where it does not.
+        polarity: of the recorded pulses, for that choice. None lets the events decide.
+        baselines: stand for `pedestals` in that choice, in the recording's own unit.
     """
 
     adc_bits: int = 12
@@ -158,6 +173,8 @@ class Readout:
     kind: Kind = "corners"
     sensors: tuple[tuple[float, float], ...] = ()
     conversion: Conversion | None = None
+    polarity: Literal["positive", "negative"] | None = None
+    baselines: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         if self.adc_bits not in ADC_BITS:
@@ -170,6 +187,11 @@ class Readout:
             raise InputError(f"The corner order must name A, B, C and D once each, not {self.corners!r}.")
         if self.corners != CORNERS and len(KINDS[self.kind].names) != len(CORNERS):
             raise InputError(f"A {self.kind} readout has no corner order. Leave --corners out.")
+        if self.polarity not in (None, "positive", "negative"):
+            raise InputError(f"The polarity is 'positive' or 'negative', not {self.polarity!r}.")
+        if len(self.baselines) not in (0, 1, self.channels) or not np.isfinite(self.baselines).all():
+            raise InputError(f"Give one pedestal or {self.channels}, not {self.baselines}.")
+        object.__setattr__(self, "baselines", tuple(map(float, self.baselines)))
         object.__setattr__(self, "sensors", self._checked_sensors())
         object.__setattr__(self, "pedestals", self._checked_pedestals())
         object.__setattr__(self, "conversion", self._checked_conversion())
@@ -225,15 +247,16 @@ class Readout:
         """The input that carries each of A, B, C and D."""
         return tuple(self.corners.index(corner) for corner in CORNERS)
 
-    @property
+    @cached_property
     def sums(self) -> Sums:
         """In the order of the inputs: the corner order is in the weights."""
         return KINDS[self.kind].sums(self)
 
-    @property
+    @cached_property
     def wiring(self) -> Wiring:
-        weights, constants = zip(*self.sums, strict=True)
-        return Wiring(tuple(zip(self.pedestals, *weights, strict=True)), constants)
+        inputs = tuple(zip(self.pedestals, *[each.weights for each in self.sums], strict=True))
+        constants = tuple(each.constant for each in self.sums)
+        return Wiring(np.array(inputs, np.int64) if self.sensors else inputs, constants)
 
     @property
     def largest_total(self) -> int:
@@ -249,14 +272,21 @@ class Readout:
         """One code of `Positions.total`, in the recording's own unit."""
         return abs(self.conversion.step[-1]) if self.conversion else 1.0
 
+    @property
+    def of_codes(self) -> Self:
+        """The same readout, for events that `codes` has converted already."""
+        return replace(self, conversion=None, polarity=None, baselines=())
+
     def changed(self, **stated: Any) -> Self:
         """With these fields. What described other inputs, or other codes, is dropped."""
         network = stated.get("kind", self.kind), tuple(stated.get("sensors", self.sensors))
         if network != (self.kind, self.sensors):
             return type(self)(**{"adc_bits": self.adc_bits, **stated})
-        if self.conversion and stated.keys() & {"adc_bits", "pedestals"}:
-            return replace(self, **{"pedestals": _Unstated(), "conversion": None, **stated})
-        return replace(self, **stated)
+        outdated: dict[str, Any] = {"baselines": ()} if "pedestals" in stated else {}
+        recoded = any(getattr(self, name) != stated[name] for name in stated.keys() & _CHOOSE_CODES)
+        if recoded and (self.conversion or stated.keys() & {"polarity", "baselines"}):
+            outdated |= {"pedestals": _Unstated(), "conversion": None}
+        return replace(self, **outdated | stated)
 
     def stored(self) -> dict[str, Any]:
         """For the header of a table file."""
@@ -281,12 +311,13 @@ class Readout:
     def codes(self, events: ArrayLike) -> NDArray[np.uint16]:
         """Events as they were recorded, as ADC codes. One with a missing value (NaN) becomes invalid."""
         if self.conversion is None:
-            return self.checked(events)
+            rows = self._rows(events)
+            # Noise about a subtracted baseline stops at 0, as it does about a pedestal.
+            return self.checked(rows if rows.dtype.kind == "u" else _complete(np.maximum(rows, 0)))
         zero, step = self.conversion
-        codes = np.rint((self._rows(events) - np.array(zero)) / step).clip(0, self.full_scale)
-        if np.isnan(codes.sum()):
-            codes[np.isnan(codes).any(axis=1)] = 0
-        return np.ascontiguousarray(codes, dtype=np.uint16)
+        codes = self._rows(events) - np.array(zero)
+        codes /= step
+        return _complete(np.rint(codes, out=codes).clip(0, self.full_scale, out=codes)).astype(np.uint16, "C")
 
     def checked(self, codes: ArrayLike) -> NDArray[np.uint16]:
         """An (N, channels) array of ADC codes; anything else is refused, never wrapped or rounded."""
@@ -304,4 +335,4 @@ class Readout:
 
     def positions(self, codes: ArrayLike, bits: int = DEFAULT_COORD_BITS) -> Positions:
         """Where each event falls, after its pedestals are subtracted, stopping at 0."""
-        return Positions(*locate(self.checked(codes).T.astype(np.int64, order="C"), self.wiring, bits))
+        return Positions(*locate(self.checked(codes).astype(np.int64, "F"), slice(None), self.wiring, bits))

@@ -1,6 +1,5 @@
-"""The arrays inside .npy, .npz, .mat, HDF5 and TIFF files: listed from headers, and read a part at a time."""
+"""The arrays inside .npy, .npz, .mat and HDF5 files: listed from headers, and read a part at a time."""
 
-import logging
 import math
 import os
 import threading
@@ -10,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from importlib import import_module
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,6 +20,7 @@ from petlut.support.errors import InputError
 from petlut.support.files import PathLike, replacing
 
 MAX_WHOLE_BYTES = 2 << 30  # of an array whose format gives no way to read a part
+COMPRESSIONS = (".gz", ".bz2", ".xz")  # of text
 
 Index = tuple[int | slice, ...]
 
@@ -29,12 +30,21 @@ _MATLAB_TYPES = {"double": "f8", "single": "f4", "sparse": "f8"} | {
 _zip_lock = threading.Lock()
 
 
+def unpacked(path: Path) -> Path:
+    """run.csv for run.csv.gz."""
+    return path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path
+
+
+def stem(path: Path) -> str:
+    return unpacked(path).stem
+
+
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     """Each library has its own errors for a damaged file, and none lists them all."""
     try:
         yield
-    except (InputError, FileNotFoundError, PermissionError):
+    except (InputError, FileNotFoundError, PermissionError, MemoryError):
         raise
     except Exception as error:
         raise InputError(
@@ -57,11 +67,32 @@ class Stored(ABC):
 
     def read(self, index: Index) -> NDArray[Any]:
         """`array[index]`, where `index` has an entry for every axis."""
-        with _reading(self.path):
+        with reading(self.path):
             return self._read(index)
+
+    def parts(self, axis: int, size: int) -> Iterator[NDArray[Any]]:
+        """The whole array, `size` entries along `axis` at a time, with that axis first."""
+        with reading(self.path):
+            for part in self._parts(axis, size):
+                yield np.moveaxis(part, axis, 0)
 
     @abstractmethod
     def _read(self, index: Index) -> NDArray[Any]: ...
+
+    def _parts(self, axis: int, size: int) -> Iterator[NDArray[Any]]:
+        for start in range(0, self.shape[axis], size):
+            rows = slice(start, start + size)
+            yield self._read(tuple(rows if k == axis else slice(None) for k in range(len(self.shape))))
+
+
+@dataclass(frozen=True, eq=False)
+class Held(Stored):
+    """An array that is in memory already."""
+
+    values: NDArray[Any]
+
+    def _read(self, index: Index) -> NDArray[Any]:
+        return self.values[index]
 
 
 @dataclass(frozen=True)
@@ -71,13 +102,20 @@ class _Packed(Stored):
     @abstractmethod
     def _whole(self) -> NDArray[Any]: ...
 
-    def _from_whole(self, index: Index) -> NDArray[Any]:
+    def _check_size(self) -> None:
         if self.nbytes > MAX_WHOLE_BYTES:
             raise InputError(
                 f"{self.path}: {self.name!r} has {self.nbytes >> 20} MiB, and in this form can only be read "
                 f"whole, up to {MAX_WHOLE_BYTES >> 20}. Save it as .npy, HDF5 or a version 7.3 .mat file."
             )
+
+    def _from_whole(self, index: Index) -> NDArray[Any]:
+        self._check_size()
         return _kept(self, "_whole", self._version())[index].copy()
+
+    def _parts(self, axis: int, size: int) -> Iterator[NDArray[Any]]:
+        self._check_size()
+        yield from np.split(self._whole(), range(size, self.shape[axis], size), axis)
 
     def _version(self) -> tuple[int, ...]:
         status = self.path.stat()
@@ -133,6 +171,17 @@ class _Zipped(_Packed):
         part = np.frombuffer(data, self.dtype).reshape(count, *self.shape[1:])
         return part[(0 if isinstance(rows, int) else slice(None), *index[1:])].copy()
 
+    def _parts(self, axis: int, size: int) -> Iterator[NDArray[Any]]:
+        if self.fortran or axis:
+            yield from super()._parts(axis, size)
+            return
+        with self._stream() as stream:
+            stream.seek(self.offset)
+            for start in range(0, self.shape[0], size):
+                count = min(size, self.shape[0] - start)
+                data = stream.read(count * self.nbytes // self.shape[0])
+                yield np.frombuffer(data, self.dtype).reshape(count, *self.shape[1:])
+
 
 @dataclass(frozen=True)
 class _Dataset(Stored):
@@ -155,18 +204,6 @@ class _Variable(_Packed):
 
     def _read(self, index: Index) -> NDArray[Any]:
         return self._from_whole(index)
-
-
-@dataclass(frozen=True)
-class _Page(Stored):
-    offset: int
-
-    def _read(self, index: Index) -> NDArray[Any]:
-        import tifffile
-
-        with tifffile.TiffFile(self.path) as file:
-            file.filehandle.seek(self.offset)
-            return tifffile.TiffPage(file, 0).asarray()[index]
 
 
 def _npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any], int, bool]:
@@ -221,35 +258,9 @@ def _mat(path: Path) -> list[Stored]:
     ]
 
 
-def _raise_errors(record: logging.LogRecord) -> bool:
-    if record.levelno >= logging.ERROR:
-        raise ValueError(record.getMessage())
-    return True
-
-
-def _tiff(path: Path) -> list[Stored]:
-    import tifffile
-
-    # tifffile only logs that a file is cut, and goes on with the pages before the cut.
-    tifffile.logger().addFilter(_raise_errors)
-    try:
-        with tifffile.TiffFile(path) as file:
-            series = file.series[0]
-            if series.axes.endswith("S"):
-                raise InputError(f"{path} is a colour picture, not counts. Save the flood as a grey image.")
-            if len(file.series) == 1 and series.dataoffset is not None:
-                return [
-                    Flat(path, "", series.shape, series.dtype.newbyteorder(file.byteorder), series.dataoffset)
-                ]
-            pages = [page.aspage() for page in file.pages]
-            if pages[0].compression not in tifffile.TIFF.DECOMPRESSORS:
-                raise InputError(
-                    f"{path} has a TIFF compression, such as LZW, that needs the imagecodecs package. "
-                    "Install that, or save the flood uncompressed."
-                )
-    finally:
-        tifffile.logger().removeFilter(_raise_errors)
-    return [_Page(path, "", p.shape, np.dtype(p.dtype), p.offset) for p in pages if not p.is_reduced]
+def _elsewhere(module: str, function: str) -> Callable[[Path], list[Stored]]:
+    """A lister in another module of this package, which builds on this one."""
+    return lambda path: getattr(import_module(f"{__package__}.{module}"), function)(path)
 
 
 LISTERS: dict[str, Callable[[Path], list[Stored]]] = {
@@ -257,12 +268,15 @@ LISTERS: dict[str, Callable[[Path], list[Stored]]] = {
     ".npz": _npz,
     ".mat": _mat,
     **dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5"), _hdf5),
-    **dict.fromkeys((".tif", ".tiff"), _tiff),
+    **dict.fromkeys((".tif", ".tiff"), _elsewhere("pictures", "tiff_pages")),
+    ".png": _elsewhere("pictures", "png_picture"),
+    ".root": _elsewhere("columnar", "root_objects"),
+    **dict.fromkeys((".parquet", ".pq"), _elsewhere("columnar", "parquet_columns")),
 }
 
 
 def list_arrays(path: Path) -> list[Stored]:
-    with _reading(path):
+    with reading(path):
         return LISTERS[path.suffix.lower()](path)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from petlut.formats.inputs import SUFFIXES, open_input
+from petlut.formats.inputs import may_hold_data, open_input
 from petlut.formats.recordings import compass
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
@@ -18,15 +18,15 @@ def natural(name: str) -> list[str]:
 
 
 def folder_files(folder: Path) -> list[Path]:
-    """The files that may be floods or recordings, by their suffixes."""
+    """The files that may be floods or recordings."""
     visible = [path for path in folder.iterdir() if not path.name.startswith(".") and not path.is_dir()]
     visible.sort(key=lambda path: (natural(path.stem), path))
-    files = [path for path in visible if path.suffix.lower() in SUFFIXES]
+    files = list(filter(may_hold_data, visible))
     if not files:
         raise InputError(f"{folder} has no flood or event files. Name the files themselves.")
-    if others := [path.name for path in visible if path.suffix.lower() not in SUFFIXES]:
+    if others := sorted({path.name for path in visible} - {path.name for path in files}):
         logging.getLogger(__name__).info(
-            "Passed over in %s, for their suffixes: %d, such as %r. Name any that hold data.",
+            "Passed over in %s, as other kinds of file: %d, such as %r. Name any that hold data.",
             folder,
             len(others),
             others[0],

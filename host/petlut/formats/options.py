@@ -1,10 +1,13 @@
 """What a user can say about input files that the files do not say themselves."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Literal, Self
 
 from petlut.support.errors import InputError
+
+if TYPE_CHECKING:  # a command's help loads no numerical library
+    from petlut.contract.readout import Readout
 
 RAW_TYPES = ("uint8", "uint16", "int16", "uint32", "int32", "int64", "float32", "float64")
 
@@ -16,18 +19,23 @@ class InputOptions:
     """Whatever is None is worked out from the file."""
 
     dataset: str | None = None  # the array to read from a file that holds several
-    columns: tuple[str, ...] | None = None  # the columns or arrays of the four inputs
-    channels: tuple[Channel, ...] = (0, 1, 2, 3)
+    columns: tuple[str, ...] | None = None  # the columns or arrays of the inputs
+    channels: tuple[Channel, ...] | None = None  # a digitiser's: each block's inputs in turn
     coincidence_ns: float = 100.0
     raw_shape: tuple[int, int] | None = None  # bins along y and x
     raw_type: str | None = None
     raw_order: Literal["little", "big"] | None = None
     raw_offset: int | None = None  # bytes before the first bin
+    block_column: tuple[str, ...] | None = None  # the columns that name an event's block; () for none
+    only_block: str | None = None  # read the events of this block alone
+    input_names: tuple[str, ...] | None = field(default=None, repr=False)  # the readout's; see `for_readout`
 
     def __post_init__(self) -> None:
-        for what, four in (("columns", self.columns), ("channels", self.channels)):
-            if four is not None and (len(four) != 4 or len(set(four)) != 4):
-                raise InputError(f"Give four different {what}, one for each input, not {four}.")
+        if isinstance(self.block_column, str):
+            object.__setattr__(self, "block_column", (self.block_column,))
+        for what, several in (("columns", self.columns), ("channels", self.channels)):
+            if several is not None and (len(several) < 3 or len(set(several)) != len(several)):
+                raise InputError(f"Give different {what}, one for each input, not {several}.")
         if not 0 <= self.coincidence_ns < math.inf:
             raise InputError(f"The coincidence window must be 0 ns or more, not {self.coincidence_ns}.")
         if self.raw_type not in (None, *RAW_TYPES):
@@ -42,6 +50,10 @@ class InputOptions:
     @property
     def says_raw(self) -> bool:
         return any(v is not None for v in (self.raw_shape, self.raw_type, self.raw_order, self.raw_offset))
+
+    def for_readout(self, readout: "Readout") -> Self:
+        """These options, preferring that readout's inputs where a file could be read in several ways."""
+        return replace(self, input_names=readout.names)
 
 
 DEFAULTS = InputOptions()

@@ -98,7 +98,7 @@ def test_a_text_matrix_loses_its_axes(tmp_path, floods, axis):
 
 @pytest.mark.parametrize(
     ("name", "kind"),
-    [("wave0.dat", "WaveDump"), ("a.plut", "table"), ("a.PNG", "picture"), ("a.raw.gz", "archive")],
+    [("wave0.dat", "WaveDump"), ("a.plut", "table"), ("a.JPG", "picture"), ("a.raw.gz", "archive")],
 )
 def test_other_kinds_of_file_are_named(tmp_path, name, kind):
     (tmp_path / name).write_bytes(bytes(range(256)))

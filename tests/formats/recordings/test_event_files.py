@@ -20,8 +20,8 @@ EVENTS = make_block("bgo6", 1).events(8000).charges
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
     monkeypatch.setattr(events, "CHUNK_EVENTS", 3000)
-    monkeypatch.setattr(event_text, "_BLOCK_CHARACTERS", 50_000)
-    monkeypatch.setattr(compass, "_BLOCK_BYTES", 50_000)
+    monkeypatch.setattr(event_text, "_STRETCH_CHARACTERS", 50_000)
+    monkeypatch.setattr(compass, "_READ_BYTES", 50_000)
     monkeypatch.setattr(coincidence, "_USUAL_WAITING", 3000)
 
 
@@ -89,7 +89,7 @@ def test_every_format_gives_the_same_events_and_table(tmp_path, name):
 
 @pytest.mark.parametrize(
     ("last", "message"),
-    [("1,2", "only 2"), ("1,2,,4", "incomplete"), ("1,2,3.5,4", "whole"), ("1,2,3,4,5", "5 values")],
+    [("1,2", "only 2"), ("1,2,,4", "incomplete"), ("1,2,x,4", "not a number"), ("1,2,3,4,5", "5 values")],
 )
 def test_a_bad_row_is_named_by_its_line(tmp_path, last, message):
     path = tmp_path / "a.csv"
@@ -176,7 +176,7 @@ def test_unicode_text_from_excel_is_named(tmp_path):
 
 
 def test_one_wild_time_stamp_does_not_hold_back_its_channels_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(compass, "_BLOCK_BYTES", 5000)
+    monkeypatch.setattr(compass, "_READ_BYTES", 5000)
     monkeypatch.setattr(coincidence, "MAX_WAITING", 12_000)
     for channel in range(4):
         wild = [(0, 0, 10**17, 5)] * (channel == 0)

@@ -4,7 +4,7 @@ import logging
 import re
 import struct
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from petlut.formats.events import Recording
+from petlut.contract.readout import CORNERS, SENSORS
+from petlut.formats.arrays import stem, unpacked
+from petlut.formats.events import Recording, Roles, Rows
 from petlut.formats.options import InputOptions
 from petlut.formats.recordings import coincidence
-from petlut.formats.recordings.event_text import integer_blocks, is_hex
+from petlut.formats.recordings.event_text import TextColumns, is_hex
 from petlut.formats.text.delimited import TextLayout, find_layout, key
 from petlut.support.errors import InputError
 
@@ -23,8 +25,17 @@ COLUMNS = ("board", "channel", "timetag", "energy", "flags")
 
 _MAGIC = 0xCAE0
 _ENERGY, _CALIBRATED, _SHORT, _WAVEFORM = 1, 2, 4, 8
-_FAKE_EVENT = 0x8  # a flag: the digitiser's own marker, and no pulse
-_BLOCK_BYTES = 4 << 20
+# A hit's flags. A fake event is a marker and no pulse; the last three report a lost PLL lock, overheating
+# and an ADC's shutdown. Saturation is inside the gate, or at the input.
+_FAKE = 0x8 | 0x80000 | 0x100000 | 0x200000
+_SATURATED = 0x80 | 0x400
+_PILED_UP = 0x8000
+_FLAGS = {"saturated": _SATURATED, "piled up": _PILED_UP, "fake": _FAKE}
+_MOST_CHANNELS = 4096
+_MOST_LISTED = 32
+_FIRST_RECORDS = 16  # that show a file to be CoMPASS 1's
+_TIME, _BLOCK = "timetag", "block"
+_READ_BYTES = 4 << 20
 _CHANNEL_IN_NAME = re.compile(r"CH\d+@")
 
 Columns = list[NDArray[Any]]  # in the order of COLUMNS
@@ -63,13 +74,26 @@ def _whole_records(data: bytes, record: np.dtype[np.void]) -> tuple[NDArray[np.v
     return np.ndarray(max(len(data) - size + 1, 0), record, data, strides=(1,))[starts], at
 
 
-def _bin_blocks(path: Path, contents: int) -> Iterator[Columns]:
+def is_version_1(start: bytes) -> bool:
+    """Whether a file with no header starts with records, whose times rise on each of a few channels."""
+    for contents in range(_ENERGY, 2 * _WAVEFORM, 2):
+        records = _whole_records(start, _record(contents))[0][:_FIRST_RECORDS]
+        channel = records["board"].astype(np.int64) << 16 | records["channel"]
+        order = np.argsort(channel, kind="stable")
+        later = np.diff(records["timetag"][order])[np.diff(channel[order]) == 0]
+        plausible = (records["board"] < 64) & (records["channel"] < 128) & (records["flags"] < 1 << 22)
+        if len(later) >= _FIRST_RECORDS // 4 and plausible.all() and (later > 0).all():
+            return True
+    return False
+
+
+def _bin_columns(path: Path, contents: int) -> Iterator[Columns]:
     if not contents & _ENERGY:
         raise InputError(f"{path} was saved without energies in ADC channels. Have CoMPASS save them.")
     record, rest = _record(contents), b""
     with path.open("rb") as file:
         file.seek(0 if bin_contents(path) is None else 2)
-        while len(rest) < 4 * _BLOCK_BYTES and (fresh := file.read(_BLOCK_BYTES)):
+        while len(rest) < 4 * _READ_BYTES and (fresh := file.read(_READ_BYTES)):
             data = rest + fresh
             records, used = _whole_records(data, record)
             rest = data[used:]
@@ -92,17 +116,19 @@ def csv_columns(layout: TextLayout) -> list[int] | None:
     return [0, 1, 2, 3, flags[0]] if len(flags) == 1 and flags[0] in (4, 5, 6) else None
 
 
-def _csv_blocks(path: Path) -> Iterator[Columns]:
+def _csv_columns(path: Path) -> Iterator[Columns]:
     layout = find_layout(path, COLUMNS)
     columns = csv_columns(layout)
     if columns is None:
         raise InputError(f"{path} lacks CoMPASS's columns BOARD, CHANNEL, TIMETAG and ENERGY.")
-    for block in integer_blocks(path, layout, columns):
-        yield [*block.T, np.zeros(len(block), int)][: len(COLUMNS)]
+    for values, _ in TextColumns(path, layout, columns):
+        if values.dtype.kind == "f" and not np.all((np.abs(values) < 2.0**63) & (values == np.floor(values))):
+            raise InputError(f"{path} has values that are not whole. Have CoMPASS save ADC channels.")
+        yield [*values.astype(np.int64, copy=False).T, np.zeros(len(values), int)][: len(COLUMNS)]
 
 
 def _is_csv(path: Path) -> bool:
-    return path.suffix.lower() != ".bin" and bin_contents(path) is None
+    return unpacked(path).suffix.lower() != ".bin" and bin_contents(path) is None
 
 
 def _continues(path: Path) -> bool:
@@ -124,76 +150,109 @@ def run_files(path: Path) -> list[list[Path]]:
     ]
 
 
+def _width(options: InputOptions) -> int:
+    """The inputs of one block."""
+    if options.input_names or not options.channels:
+        return len(options.input_names or CORNERS)
+    return len(options.channels) if len(options.channels) % len(CORNERS) else len(CORNERS)
+
+
 class CompassRecording(Recording):
-    """Hits joined into events by time stamp."""
+    """Hits joined into events by time stamp. Each group of channels is a block, numbered from 0."""
 
     def __init__(self, path: Path, options: InputOptions) -> None:
-        super().__init__(path, _CHANNEL_IN_NAME.sub("", path.stem))
-        self._files, self._options = run_files(path), options
+        width = _width(options)
+        self._channels = options.channels or tuple(range(width))
+        self._blocks, spare = divmod(len(self._channels), width)
+        if spare or width not in SENSORS or len(self._channels) > _MOST_CHANNELS:
+            raise InputError(
+                f"--channels names {len(self._channels)} channels, and the readout takes {width} for each "
+                "block. Check both."
+            )
+        blocks = (_BLOCK,) * (self._blocks > 1)
+        roles = Roles(tuple(f"ch{k}" for k in range(width)), (_TIME, *blocks), blocks)
+        super().__init__(path, roles, _CHANNEL_IN_NAME.sub("", stem(path)))
+        self._files, self._window_ns = run_files(path), options.coincidence_ns
         self._seen: Counter[tuple[int, int]] = Counter()  # hits on each board and channel
+        self.flagged: Counter[str] = Counter()  # hits of the chosen channels in the last pass, by their flag
+        self.spoilt = 0  # events of the last pass that were left out for a saturated or piled-up hit
+
+    def files(self) -> list[Path]:
+        return [path for run in self._files for path in run]
 
     def _input_of(self, source: tuple[int, int]) -> int:
         """The input that a board's channel feeds, or -1."""
-        channels = self._options.channels
+        channels = self._channels
         if source in channels:
             return channels.index(source)
         if source[1] not in channels:
             return -1
         if any(other != source and other[1] == source[1] and other not in channels for other in self._seen):
-            example = ",".join(f"{source[0]}:{k}" for k in range(4))
             raise InputError(
                 f"{self.path} has a channel {source[1]} on several boards. Name the board, as in "
-                f"--channels {example}."
+                f"--channels {source[0]}:0-{len(self.roles.inputs) - 1}."
             )
         return channels.index(source[1])
 
     def _hits(self, files: list[Path]) -> Iterator[NDArray[np.void]]:
         contents = bin_contents(files[0])
         for path in files:
-            blocks = _csv_blocks(path) if contents is None else _bin_blocks(path, contents)
-            for board, channel, time, energy, flags in blocks:
-                codes = board.astype(np.int64) << 16 | channel
-                inputs = np.full(len(codes), -1)
-                present, counts = np.unique(codes, return_counts=True)
-                if len(present) > 4096 or np.any(np.abs(energy) >= 2**31):
+            parts = _csv_columns(path) if contents is None else _bin_columns(path, contents)
+            for board, channel, time, energy, flags in parts:
+                sources = board.astype(np.int64) << 16 | channel
+                present, counts = np.unique(sources, return_counts=True)
+                if len(present) > _MOST_CHANNELS or np.any(np.abs(energy) >= 2**31):
                     raise InputError(f"{path} is damaged, or not laid out as CoMPASS 2 writes it.")
-                for code, hits_on_it in zip(present.tolist(), counts.tolist(), strict=True):
-                    self._seen[divmod(code, 1 << 16)] += hits_on_it
-                    if (found := self._input_of(divmod(code, 1 << 16))) >= 0:
-                        inputs[codes == code] = found
-                hits = np.empty(len(codes), coincidence.HIT)
+                pairs = [divmod(source, 1 << 16) for source in present.tolist()]
+                self._seen.update(dict(zip(pairs, counts.tolist(), strict=True)))
+                inputs = np.array([self._input_of(pair) for pair in pairs], int)[
+                    present.searchsorted(sources)
+                ]
+                hits = np.empty(len(sources), coincidence.HIT)
                 hits["time"], hits["charge"], hits["input"] = time, energy, inputs
-                yield hits.compress((inputs >= 0) & (flags & _FAKE_EVENT == 0))
+                hits["spoilt"] = flags & (_SATURATED | _PILED_UP) != 0
+                chosen = flags[inputs >= 0]
+                self.flagged.update({name: np.count_nonzero(chosen & bits) for name, bits in _FLAGS.items()})
+                yield hits.compress((inputs >= 0) & (flags & _FAKE == 0))
 
     def _why_none(self) -> str:
-        fed = {self._input_of(source) for source in self._seen}
-        if fed >= {0, 1, 2, 3}:
+        fed, width = {self._input_of(source) for source in self._seen}, len(self.roles.inputs)
+        if self.spoilt:
+            return f"All {self.spoilt:,} have a hit flagged as saturated or piled up. Check the acquisition."
+        if fed >= set(range(width)):
             return (
-                f"No four hits fall within {self._options.coincidence_ns:g} ns. "
+                f"No {width} hits fall within {self._window_ns:g} ns. "
                 "Widen --coincidence-ns, or check --channels."
             )
-        seen = ", ".join(f"{board}:{channel}" for board, channel in sorted(self._seen)[:32])
+        seen = ", ".join(f"{board}:{channel}" for board, channel in sorted(self._seen)[:_MOST_LISTED])
         return (
-            f"It has {self._seen.total():,} hits, on BOARD:CHANNEL {seen or 'none'}, and an event needs four "
-            "channels. Name the block's with --channels."
+            f"It has {self._seen.total():,} hits, on BOARD:CHANNEL {seen or 'none'}, and an event needs "
+            f"{width} channels. Name the block's with --channels."
         )
 
-    def _chunks(self) -> Iterator[NDArray[Any]]:
-        first_pass, complete, self.incomplete = self.count is None, 0, 0
-        self._seen.clear()
-        window = min(round(1000 * self._options.coincidence_ns), 2**62)
-        for events, incomplete in coincidence.join([self._hits(files) for files in self._files], window):
-            complete += len(events)
-            self.incomplete += incomplete
-            yield events
-        if not complete:
+    def _report(self, complete: NDArray[np.int64]) -> None:
+        log, said = logging.getLogger(__name__), f"{complete.sum():,} events, {self.incomplete:,} incomplete"
+        if self.spoilt:
+            said += f", {self.spoilt:,} left out for a flagged hit"
+        if flagged := [f"{hits:,} {name}" for name, hits in self.flagged.items() if hits]:
+            said += f". Hits dropped for their flags: {', '.join(flagged)}"
+        if others := sum(hits for source, hits in self._seen.items() if self._input_of(source) < 0):
+            said += f". {others:,} hits are on other channels, which --channels can make further blocks of"
+        log.info("%s: %s.", self.name, said)
+        for block in np.flatnonzero(complete == 0):
+            log.warning("%s: block %d of --channels has no complete event.", self.name, block)
+
+    def _rows(self, others: Sequence[str]) -> Iterator[Rows]:
+        first_pass, complete = self.count is None, np.zeros(self._blocks, np.int64)
+        self.incomplete, self.spoilt, self.flagged, self._seen = 0, 0, Counter(), Counter()
+        window = min(round(1000 * self._window_ns), 2**62)
+        streams = [self._hits(files) for files in self._files]
+        for joined in coincidence.join(streams, len(self.roles.inputs), self._blocks, window):
+            complete += np.bincount(joined.block, minlength=self._blocks)
+            self.incomplete, self.spoilt = self.incomplete + joined.incomplete, self.spoilt + joined.spoilt
+            columns: dict[str, NDArray[Any]] = {_TIME: joined.time, _BLOCK: joined.block}
+            yield Rows(joined.charges, {name: columns[name] for name in others})
+        if not complete.any():
             raise InputError(f"{self.path} holds no complete event. {self._why_none()}")
         if first_pass:
-            others = sum(hits for source, hits in self._seen.items() if self._input_of(source) < 0)
-            logging.getLogger(__name__).info(
-                "%s: %d events, %d incomplete%s",
-                self.name,
-                complete,
-                self.incomplete,
-                f", {others} hits on other channels" if others else "",
-            )
+            self._report(complete)
