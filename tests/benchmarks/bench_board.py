@@ -14,14 +14,14 @@ from pathlib import Path
 import numpy as np
 
 import petlut
-from petlut.board.clustering import ClusterCheck
+from petlut.board.clustering import Agreement, ClusterCheck
 from petlut.board.device import Board
 from petlut.board.flashing import flash
 from petlut.contract.readout import Readout
 from petlut_sim.detector import make_block
 from petlut_sim.families import FAMILIES
 
-SIZES = (300, 1000, 10_000, 100_000)
+SIZES = (1000, 3000, 10_000, 100_000)
 # Orders of the four inputs that mirror a flood, and how the check should name each.
 MIRRORS = {
     "ACBD": "transposed (",
@@ -79,7 +79,7 @@ def judged(table, events):
 
 def clustering(blocks):
     """The tables have no energy calibration, so the check cannot set any event aside by its energy."""
-    tallies = defaultdict(Counter)
+    tallies, named = defaultdict(Counter), Counter()
     orders = list(MIRRORS)
     for index, (family, seed) in enumerate((f, s) for f in FAMILIES for s in range(500, 500 + blocks)):
         block = make_block(family, seed)
@@ -98,17 +98,14 @@ def clustering(blocks):
             for size in SIZES:
                 if len(events) >= size:
                     result = judged(table, events[:size])
-                    tallies[case][size, "runs"] += 1
-                    tallies[case][size, "failed"] += result.verdict == "misfit"
+                    tallies[case][size, result.verdict] += 1
                     if case.startswith("Flipped"):
-                        named = tallies["... and named rightly"]
-                        named[size, "runs"] += 1
-                        named[size, "failed"] += (result.mirror or "").startswith(MIRRORS[order])
-    print("\n| Blocks that fail the check |", *(f"{size:,} events |" for size in SIZES))
+                        named[size] += (result.mirror or "").startswith(MIRRORS[order])
+    print("\n| Blocks that pass / are undecided / fail |", *(f"{size:,} events |" for size in SIZES))
     print("|---" * (1 + len(SIZES)) + "|")
     for case, tally in tallies.items():
-        cells = (f"{tally[n, 'failed']} of {tally[n, 'runs']} |" if tally[n, "runs"] else "|" for n in SIZES)
-        print(f"| {case} |", *cells)
+        print(f"| {case} |", *(" / ".join(str(tally[n, each]) for each in Agreement) + " |" for n in SIZES))
+    print("| The flip is named rightly |", *(f"{named[n]} |" for n in SIZES))
 
 
 if __name__ == "__main__":

@@ -30,6 +30,7 @@ _FAINTEST = 0.03  # of the model's own score; below it, events do not cluster at
 _SOFTEN, _SURROUND = 0.1, 0.5  # blurs of the model, in crystal pitches, whose ratio is the contrast
 _EVENTS_PER_PART = 300
 _MOST_PARTS = 4  # a side
+_ENOUGH_TO_PASS = _EVENTS_PER_PART * 3**2  # with fewer parts, a sister block's table can escape its rival
 _FEWEST_TILED = 6  # crystals a side
 
 _MIRRORS: dict[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
@@ -48,6 +49,10 @@ _WRONG_WAY = (
 _WRONG_BLOCK = (
     "The events do not cluster on the table's crystals. The table may be another block's or have other "
     "pedestals, or the block has drifted: calibrate it from these events."
+)
+_NO_FLOOD = (
+    "This table has no flood, so there are no peaks to hold the events against. "
+    "Validate the table that was calibrated, or import this one with --flood."
 )
 
 
@@ -69,7 +74,7 @@ class ClusterCheck:
 
     def __init__(self, table: Calibration) -> None:
         self._table = table
-        self._bits = 8 if max(table.grid) <= 20 else 9
+        self._bits = 8 if max(table.lattice.span) <= 20 else 9
         side = 1 << self._bits
         self._counts = np.zeros((2, 2, side, side))  # [inside the window, half of the events, y, x]
 
@@ -80,9 +85,12 @@ class ClusterCheck:
         self._counts += np.bincount(bins[total > 0], minlength=self._counts.size).reshape(self._counts.shape)
 
     def result(self) -> Clustering:
+        if not self._table.flood.any():
+            return Clustering(Agreement.UNDECIDED, _NO_FLOOD)
         outside, inside = self._counts
         # Another block's gains can shut out nearly every event, and that must not hide the misfit.
-        windowed = inside.sum() >= max(_FEWEST_EVENTS, outside.sum() / 4)
+        needed = _ENOUGH_TO_PASS if self._counts.sum() >= _ENOUGH_TO_PASS else _FEWEST_EVENTS
+        windowed = inside.sum() >= max(needed, outside.sum() / 4)
         halves = inside if windowed else inside + outside
         counts = halves.sum(axis=0)
         events = int(counts.sum())
@@ -95,7 +103,7 @@ class ClusterCheck:
         own_score = (density * contrast).sum()
         parts = _parts(self._table, self._bits, events)
         shifted = _shifted(halves, contrast, pitch, parts)
-        if _above_zero(halves, contrast - (1 - _SHIFT_MARGIN) * shifted):
+        if events >= _ENOUGH_TO_PASS and _above_zero(halves, contrast - (1 - _SHIFT_MARGIN) * shifted):
             passed = Clustering(
                 Agreement.FITS, f"The events cluster on the table's crystals ({events:,} judged)."
             )
@@ -107,7 +115,8 @@ class ClusterCheck:
         shares = np.bincount(self._table.table_at(self._bits).ravel(), counts.ravel()) / events
         lit = 1 / (shares**2).sum()
         if lit < min(_FEWEST_LIT, crystals / 2):
-            return passed
+            reason = f"These events light only about {lit:.0f} of {crystals} crystals. Flood the whole block."
+            return Clustering(Agreement.UNDECIDED, reason)
 
         faint = windowed and _above_zero(counts, _FAINTEST * own_score - contrast)
         misplaced = faint or _beats(halves, shifted, contrast, _SHIFT_MARGIN)
@@ -129,14 +138,17 @@ class ClusterCheck:
 
 
 def _undecided(events: int) -> str:
-    return f"These {events:,} events are too few or too diffuse to tell whether the table fits the block."
+    return (
+        f"These {events:,} events are too few or too diffuse to tell whether the table fits the block. "
+        "Record more."
+    )
 
 
 def _pitch(table: Calibration, side: int) -> float:
     """The usual distance between neighbouring crystals, in bins of a `side`-square image."""
-    lattice = (table.centres * side / np.array(table.flood.shape[::-1])).reshape(*table.grid, 2)
-    steps = [np.linalg.norm(np.diff(lattice, axis=axis), axis=-1).ravel() for axis in (0, 1)]
-    return max(float(np.median(np.concatenate(steps))), 2.0)
+    ends = (table.centres * side / np.array(table.flood.shape[::-1]))[table.lattice.pairs]
+    steps = np.linalg.norm(ends[:, 0] - ends[:, 1], axis=-1)
+    return max(float(np.median(steps)), 2.0)
 
 
 def _contrast(density: Image, pitch: float) -> Image:
@@ -162,7 +174,7 @@ def _parts(table: Calibration, bits: int, events: int) -> NDArray[np.int64]:
 
     There a tile could hold little but the flank of a peak, and would gain by any shift towards it.
     """
-    if min(table.grid) < _FEWEST_TILED:
+    if min(table.lattice.span) < _FEWEST_TILED:
         return table.table_at(bits).astype(np.int64) + 1
     tiles = int(np.clip(np.sqrt(events / _EVENTS_PER_PART), 1, _MOST_PARTS))
     band = np.arange(1 << bits, dtype=np.int64) * tiles >> bits

@@ -20,6 +20,8 @@ from petlut.support.files import PathLike, replacing
 from petlut.support.progress import progress
 
 _MOST_SHOWN = 5
+_MOST_INVALID = 0.5  # of the events
+_FEWEST_IN_WINDOW = 0.05  # of the valid ones; any source that gives gains puts more there
 _BATCH = 1 << 14  # events: a second at 1 Mbaud
 
 
@@ -51,8 +53,26 @@ class Validation:
         return self.held.has_table and self.held.crc == self.expected_crc
 
     @property
+    def failed(self) -> bool:
+        return bool(self.mismatches) or not self.holds_table or self.clustering.verdict == Agreement.MISFIT
+
+    @property
+    def doubt(self) -> str | None:
+        """Why these events cannot vouch for the readout or the gains."""
+        if self.invalid > _MOST_INVALID * self.events:
+            return (
+                "Most events are invalid: nothing is left above the pedestals. Check them, and the recording."
+            )
+        if not self.failed and self.in_window < _FEWEST_IN_WINDOW * (self.events - self.invalid):
+            return (
+                "Hardly any event is inside the energy window. Check the source, and the gain with `drift`."
+            )
+        return None
+
+    @property
     def passed(self) -> bool:
-        return not self.mismatches and self.holds_table and self.clustering.verdict != Agreement.MISFIT
+        """Whether every check could be made, and none failed."""
+        return not self.failed and not self.doubt and self.clustering.verdict == Agreement.FITS
 
     def __str__(self) -> str:
         lines = [
@@ -67,7 +87,7 @@ class Validation:
                 f"The block holds another table: CRC {self.held.crc:08x}, not {self.expected_crc:08x}. "
                 "Check --block, or flash this one."
             )
-        return "\n".join([*lines, self.clustering.reason])
+        return "\n".join([*lines, *filter(None, [self.doubt]), self.clustering.reason])
 
 
 def validate(
@@ -85,7 +105,7 @@ def validate(
     first: list[Disagreement] = []
     with ExitStack() as stack:
         file = stack.enter_context(stack.enter_context(replacing(answers)).open("wb")) if answers else None
-        for charges in map(table.readout.checked, _batches(events)):
+        for charges in map(table.readout.codes, _batches(events)):
             said, expected = board.replay(block, charges), image.answers(charges)
             wrong = np.flatnonzero(np.any([a != b for a, b in zip(said, expected, strict=True)], axis=0))
             for row in wrong[: _MOST_SHOWN - len(first)]:

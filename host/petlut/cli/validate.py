@@ -14,7 +14,7 @@ from petlut.support.errors import Exit
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("table", type=Path, metavar="TABLE", help="the .plut file that the block should hold")
-    add("events", type=Path, metavar="EVENTS", help="a recording of A, B, C and D")
+    add("events", type=Path, metavar="EVENTS", help="a recording of the block")
     add("-o", "--output", type=Path, metavar="FILE.csv", help="for the board's answers, one row per event")
     ports.add_port(parser)
     options.add_inputs(parser, floods=False)
@@ -30,7 +30,14 @@ def run(args: argparse.Namespace) -> int:
         ports.check_output(args.output, (".csv",), inputs=[args.events])
     with ports.open_board(args) as board:
         result = validate(board, table, events, args.block, answers=args.output)
-    print(f"{result}\n{'Passed' if result.passed else 'FAILED'}.")
+    print(result)
+    print(
+        "Passed."
+        if result.passed
+        else "FAILED."
+        if result.failed
+        else "UNDECIDED: not every check could be made."
+    )
     if events.incomplete:
         print(f"{events.incomplete:,} incomplete events were left out.", file=sys.stderr)
-    return Exit.DONE if result.passed else Exit.CHECK_FAILED
+    return Exit.DONE if result.passed else Exit.CHECK_FAILED if result.failed else Exit.NOT_OK
