@@ -116,3 +116,31 @@ def test_every_configuration_runs_as_a_virtual_board(cli, name, table, events, t
 def test_readback_refuses_a_block_that_the_board_lacks(cli):
     outcome = cli("readback", "--port", "sim://", "--block", 4)
     assert (outcome.status, "no block 4" in outcome.err) == (2, True)
+
+
+def test_flash_says_when_a_table_has_no_gains(board, table, other_table):
+    assert ["no gains" in str(flash(board, each)) for each in (table, other_table)] == [False, True]
+
+
+def test_a_board_that_claims_a_load_and_does_not_switch_is_caught(board, table, monkeypatch):
+    monkeypatch.setattr(board, "load", lambda *_: None)
+    with pytest.raises(BoardError, match="should hold a stored table"):
+        flash(board, table)
+
+
+def test_memory_that_has_changed_is_not_read_back_as_the_table(board, table, monkeypatch):
+    flash(board, table)
+    read = board._read_words
+    monkeypatch.setattr(board, "_read_words", lambda *what: read(*what) ^ (np.arange(what[2]) == 7))
+    with pytest.raises(BoardError, match="Its memory has changed"):
+        readback(board)
+
+
+@pytest.mark.parametrize("gains", [False, True])
+def test_a_table_that_is_read_back_flashes_as_the_same_image(cli, table, saved, tmp_path, gains):
+    port, back = ("--port", f"sim://{tmp_path}"), tmp_path / "back.plut"
+    readout = petlut.Readout(12, (5, 6, 7, 8), "BADC")
+    cli("flash", saved(replace(table, readout=readout, energy=table.energy if gains else None)), *port)
+    assert "6x6 crystals" in cli("readback", *port, "-o", back).out
+    assert "already current" in cli("flash", back, *port).out
+    assert cli("readback", *port, "-o", back, "--grid", "5x5").status == 2

@@ -7,8 +7,10 @@ import petlut
 from petlut.board.clustering import ClusterCheck
 from petlut.board.flashing import flash, flash_image
 from petlut.board.validation import validate
+from petlut.calibration.importing import import_table, table_of_image
 from petlut.calibration.model.board_image import image_for
 from petlut_sim.detector import make_block
+from petlut_sim.families import FAMILIES
 
 
 def judged(table, events, in_window=True):
@@ -95,7 +97,7 @@ def test_the_right_table_is_never_a_misfit(table, detector):
     charges, crystal = detector.events(200_000, 9)
     kev = 511 * charges.sum(axis=1) / detector.photopeaks[crystal]
     assert judged(table, charges).verdict == "fits"
-    assert judged(table, charges[:100]).verdict == "undecided"
+    assert judged(table, charges[:2000]).verdict == "undecided"
     few = [
         charges[start : start + count] for count in (1, 200, 400, 1500) for start in range(0, 20_000, 4000)
     ]
@@ -114,3 +116,34 @@ def test_a_block_of_few_wide_peaks_fits_its_own_table_and_no_shifted_one(grid):
 
     table = petlut.calibrate(petlut.flood_from_events(charges(0)), grid)
     assert [judged(table, charges(shift)).verdict for shift in (0, 0.2)] == ["fits", "misfit"]
+
+
+def test_a_check_that_could_not_be_made_is_no_pass(cli, table, detector, events, saved, tmp_path):
+    port = ("--port", f"sim://{tmp_path}")
+    cli("flash", saved(table), *port)
+    charges, crystal = detector.events(200_000, 9)
+    for recording, cause in (
+        (np.zeros((5000, 4), int), "Most events are invalid"),
+        (np.vstack([events[:9000], np.zeros((10_000, 4), int)]), "Most events are invalid"),
+        (make_block("bgo6", 5).events(150).charges, "too few"),
+        (events // 3, "inside the energy window"),
+        (charges[crystal == 14], "Flood the whole block"),
+    ):
+        np.save(tmp_path / "e.npy", recording)
+        outcome = cli("validate", saved(table), tmp_path / "e.npy", *port)
+        assert (outcome.status, cause in outcome.out, "Passed" in outcome.out) == (3, True, False), (
+            outcome.out
+        )
+
+
+def test_two_layers_are_flashed_validated_read_back_and_listed(board, tmp_path):
+    block = make_block(FAMILIES["layers8"].with_grid("4x4+3x3"), 0)
+    table = petlut.calibrate(block.flood(200_000), block.lattice)
+    flash(board, table)
+    assert validate(board, table, block.events(10_000, 1).charges).passed
+    assert judged(table, block.events(20_000, 1).charges[:, [0, 2, 1, 3]]).verdict == "misfit"
+    assert table_of_image(petlut.readback(board)).lattice == table.lattice
+    assert import_table(table.table, table.lattice, flood=table.flood).status == "ok"
+    (sheet,) = petlut.export_table(table, tmp_path / "a.csv")
+    rows = np.genfromtxt(sheet, delimiter=",", names=True)
+    assert [rows[name][[15, 16, 24]].tolist() for name in ("layer", "row")] == [[0, 1, 1], [3, 0, 2]]

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shlex
@@ -8,10 +9,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from petlut import save_table
+from petlut import Readout, save_table
 from petlut.calibration.export import export_table
 from petlut.calibration.recording import calibrate_events
+from petlut.calibration.result import Status
 from petlut.contract.energy import gains
+from petlut.formats.layout import TableLayout
 from petlut.formats.roms import ENCODERS, Rom
 from petlut.formats.text.delimited import read_table
 from petlut.support.errors import InputError
@@ -92,7 +95,7 @@ READERS = {
 
 @pytest.mark.parametrize("suffix", ENCODERS)
 def test_a_rom_and_its_gains_load_word_for_word(tmp_path, calibration, suffix):
-    ids, second = export_table(calibration, tmp_path / f"3 int;x{suffix}")
+    ids, second, _ = export_table(calibration, tmp_path / f"3 int;x{suffix}")
     assert second.name == f"3 int;x_gains{suffix}"
     assert np.array_equal(READERS[suffix](ids, 6, 65536), calibration.table.ravel())
     assert np.array_equal(READERS[suffix](second, 16, 54), gains(calibration.energy.photopeak, 12))
@@ -138,4 +141,71 @@ def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path, calibration, 
     printed = run(
         sys.executable, "-c", script, "export", tmp_path / "a.plut", "-o", tmp_path / "bl\xf6ck.npy"
     )
-    assert printed.endswith("bl\\xf6ck.npy\n")
+    assert "bl\\xf6ck.npy\n" in printed
+
+
+def test_the_readout_and_the_window_lie_beside_a_rom(tmp_path, calibration):
+    table = replace(calibration, readout=Readout(12, (5, 6, 7, 8), "BADC"))
+    _, second, beside = export_table(table, tmp_path / "a.bin", layout=TableLayout(first_id=1))
+    settings = json.loads(beside.read_text())
+    assert (beside.name, settings["window_kev"]) == ("a.bin.json", [425, 650])
+    assert (settings["readout"]["pedestals"], settings["sums"]["y_part"]["weights"]) == (
+        [5, 6, 7, 8],
+        [0, 1, 0, 1],
+    )
+    assert settings["gains"] == np.fromfile(second, "<u2").tolist()
+    at_511 = np.array(settings["gains"][1:]) * table.energy.photopeak / 2 ** settings["gain_shift"]
+    assert at_511 == pytest.approx(511, abs=1)
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.mem"])
+def test_the_gate_stands_before_an_export(tmp_path, cli, calibration, name):
+    save_table(replace(calibration, status=Status.REVIEW, reason="Row 3 is merged."), tmp_path / "a.plut")
+    export = ("export", tmp_path / "a.plut", "-o", tmp_path / name)
+    assert (cli(*export).status, (tmp_path / name).exists()) == (3, False)
+    assert cli(*export, "--force").status == 0
+
+    squeezed = calibration.mixture.gaussians * (1, 0.3, 0.3, 0.09, 0.09, 0.09)
+    crowded = replace(calibration, mixture=replace(calibration.mixture, gaussians=squeezed))
+    with pytest.raises(InputError, match="would get no bin"):
+        export_table(crowded, tmp_path / name, bits=4, force=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("a.npy", np.save),
+        ("coarse.npy", lambda path, flood: np.save(path, flood // 8 * 8)),
+        ("a.bin", lambda path, flood: flood.astype("<u2").tofile(path)),
+        ("a.txt", np.savetxt),
+        ("a.csv", lambda path, flood: np.savetxt(path, flood, "%d", ",")),
+        ("events.csv", lambda path, _: path.write_text("A,B,C,D\n1,2,3,4\n")),
+        ("events.npy", lambda path, _: np.save(path, np.ones((99, 4), int))),
+        ("source.raw", lambda path, flood: path.write_bytes(b"a header" + flood.tobytes())),
+    ],
+)
+def test_an_export_replaces_an_export_but_no_data(tmp_path, calibration, name, save):
+    table = replace(calibration, provenance=replace(calibration.provenance, source="source.raw"))
+    for bits in (5, None, None):
+        export_table(table, tmp_path / name, bits if name != "a.txt" else None)
+    save(tmp_path / name, table.flood)
+    before = (tmp_path / name).read_bytes()
+    with pytest.raises(InputError, match="would be lost"):
+        export_table(table, tmp_path / name, force=True)
+    assert (tmp_path / name).read_bytes() == before
+
+
+def test_a_folder_is_listed_with_ids_that_a_failed_block_does_not_move(tmp_path, cli, calibration):
+    energy = replace(calibration.energy, efficiency=np.linspace(0.9, 1.1, 54))
+    for name in ("b10", "b2"):
+        save_table(replace(calibration, energy=energy), tmp_path / f"{name}.plut")
+    export = ("export", tmp_path, "-o", tmp_path / "all.csv")
+    assert cli(*export).status == 0
+    (tmp_path / "summary.csv").write_text("block,status\nb2,ok\nb3,failed\nb10,ok\n")
+    assert cli(*export).status == 3
+    sheet = read_table(tmp_path / "all.csv")
+    assert sheet.text("block") == ["b2"] * 54 + ["b3"] * 54 + ["b10"] * 54
+    assert sheet.integers("global_id").tolist() == list(range(162))
+    assert sheet.numbers("efficiency", missing=True)[108:] == pytest.approx(energy.efficiency)
+    assert np.isnan(sheet.numbers("gain", missing=True)).nonzero()[0].tolist() == list(range(54, 108))
+    assert cli("export", tmp_path, "-o", tmp_path / "summary.csv").status == 2

@@ -14,6 +14,11 @@ if TYPE_CHECKING:  # reading a board back needs none of the calibrator's librari
 
 log = logging.getLogger(__name__)
 
+_NO_GAINS = (
+    "The table has no gains, so every energy reads 0 and the energy window rejects nothing. "
+    "Calibrate from events to get them"
+)
+
 
 @dataclass(frozen=True)
 class Flashed:
@@ -21,10 +26,12 @@ class Flashed:
     stored: bool  # whether the table comes back after a power cut
     written: bool  # False if the block had it already
     wire_bytes: int  # in both directions
+    has_gains: bool
 
     def __str__(self) -> str:
         done = f"flashed and verified ({self.wire_bytes:,} bytes)" if self.written else "already current"
-        return f"{done}, CRC {self.crc:08x}" + ("" if self.stored else ", until the power is cut")
+        lasting = "" if self.stored else ", until the power is cut"
+        return f"{done}, CRC {self.crc:08x}{lasting}" + ("" if self.has_gains else f". {_NO_GAINS}")
 
 
 def flash(
@@ -55,9 +62,8 @@ def flash_image(board: Board, image: BlockImage, block: int = 0, *, store: bool 
                 f"Block {block} on {board.name} should hold a {holding.name.lower()} table with CRC "
                 f"{image.crc:08x}, but holds {state.holding.name.lower()}, {state.crc:08x}. Flash it again."
             )
-    return Flashed(
-        image.crc, state.holding == Holding.STORED, written, traffic.sent + traffic.received - before
-    )
+    sent = traffic.sent + traffic.received - before
+    return Flashed(image.crc, state.holding == Holding.STORED, written, sent, bool(image.gains.any()))
 
 
 def readback(board: Board, block: int = 0) -> BlockImage:

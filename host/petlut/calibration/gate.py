@@ -32,6 +32,8 @@ def require_ok(table: "Calibration") -> None:
 def require_every_crystal(table: "Calibration", ids: NDArray[np.uint16]) -> None:
     """Refuse `ids`, the table in another resolution or encoding, if a live crystal has no bin in it."""
     lost = ~table.crystals.dead & (np.bincount(ids.ravel(), minlength=len(table.centres)) == 0)
+    if table.imported:  # whose maker may have meant a crystal to have none
+        lost &= np.bincount(table.table.ravel(), minlength=len(lost)) > 0
     if lost.any():
         raise InputError(
             f"At {ids.shape[0]}x{ids.shape[1]} bins, {listed('crystal', lost)} would get no bin. "
@@ -49,8 +51,15 @@ def admit(
     """
     if not force:
         require_ok(table)
+    if table.imported and table.imported.no_crystal is not None and not honours_no_crystal:
+        raise InputError(
+            f"{table.imported.no_crystal.mean():.1%} of this table's bins belong to no crystal, and here "
+            "every bin must name one. Import it again with --fill, which gives those bins to the nearest "
+            "crystal, or export it with --no-crystal for firmware that knows that value."
+        )
     ids = table.table if bits is None else table.table_at(bits)
     require_every_crystal(table, ids)
     if ids.shape != table.table.shape:
-        log.info("Requantised the %dx%d table from its model, to %dx%d.", *table.table.shape, *ids.shape)
+        how = "bin by bin" if table.imported else "from its model"
+        log.info("Requantised the %dx%d table %s, to %dx%d.", *table.table.shape, how, *ids.shape)
     return ids

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from petlut.cli import ports
+from petlut.cli import ports, table_files
 from petlut.support.errors import Exit
 
 _HOLDINGS = {
@@ -15,16 +15,20 @@ _HOLDINGS = {
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE.npy", help="for the crystal ids, [y, x]")
+    what = "a .plut table that can be flashed again, or a .npy of the crystal ids, [y, x]"
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help=what)
+    parser.add_argument("--grid", metavar="ROWSxCOLS", help="of a .plut table (default: as its cells lie)")
     ports.add_port(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from petlut.board.flashing import readback
-    from petlut.formats.arrays import write_npy
+    from petlut.formats.luts import refuse_to_replace_data, write_lut
 
     if args.output:
-        ports.check_output(args.output, (".npy",))
+        ports.check_output(args.output, (".plut", ".npy"))
+    if args.output and args.output.suffix.lower() == ".npy":
+        refuse_to_replace_data(args.output)
     with ports.open_board(args) as board:
         board.check_block(args.block)
         built = board.description
@@ -40,7 +44,15 @@ def run(args: argparse.Namespace) -> int:
                 f"Events: {counts.accepted:,} accepted, {counts.outside_window:,} outside the window, "
                 f"{counts.unidentified:,} unidentified, {counts.invalid:,} invalid."
             )
-        if args.output:
-            write_npy(args.output, readback(board, args.block).table)
-            print(f"Table of block {args.block}: {args.output}")
+        if not args.output:
+            return Exit.DONE
+        image = readback(board, args.block)
+    if args.output.suffix.lower() == ".npy":
+        write_lut(args.output, image.table)
+        print(f"Table of block {args.block}: {args.output}")
+    else:
+        from petlut.calibration.importing import table_of_image
+
+        table_files.save(table := table_of_image(image, args.grid), args.output)
+        print(f"Table of block {args.block}, {table.lattice} crystals: {args.output}")
     return Exit.DONE

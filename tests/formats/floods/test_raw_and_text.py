@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import petlut
 from petlut import InputError, InputOptions, read_flood
 from petlut.formats.floods.bin_list import read_bin_list
 from petlut.formats.floods.matrix import read_matrix
@@ -89,3 +90,13 @@ def test_a_list_whose_size_is_in_doubt_is_refused(tmp_path, flood):
         with pytest.raises(InputError, match=message):
             read_bin_list(listed(path, *arguments))
     assert np.array_equal(read_bin_list(path, (100, 100)), small)
+
+
+def test_a_flood_less_its_background_is_calibrated(cli, tmp_path, flood):
+    rng = np.random.default_rng(0)
+    (flood + rng.poisson(0.5, flood.shape) - rng.poisson(0.5, flood.shape)).astype(">i2").tofile(
+        tmp_path / "a.raw"
+    )
+    assert cli("calibrate", tmp_path / "a.raw", "--grid", "9x6", "-o", tmp_path / "out").status == 0
+    moved = petlut.load_table(tmp_path / "out/a.plut").table != petlut.calibrate(flood, "9x6").table
+    assert flood[moved].sum() < 0.01 * flood.sum()

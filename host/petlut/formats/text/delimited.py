@@ -28,7 +28,7 @@ BLANKS = " "  # as a separator: any run of spaces
 
 # A comma comes late because it may be the decimal mark of a file with another separator.
 _SEPARATORS = ("\t", ";", "|", ",", BLANKS)
-_OPENERS: dict[str, Callable[..., TextIO]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}  # type: ignore[dict-item]
+_OPENERS: dict[str, Callable[..., TextIO]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 1 << 20
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

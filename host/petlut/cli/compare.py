@@ -1,0 +1,35 @@
+"""Say how two tables differ, and draw where.
+
+It gives the share of bins and of counts that change crystal, and names any flip or renumbering that
+explains the difference.
+"""
+
+import argparse
+from pathlib import Path
+
+from petlut.cli import ports
+from petlut.support.errors import Exit
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("first", type=Path, metavar="TABLE", help="a .plut file, whose flood supplies the counts")
+    add("second", type=Path, metavar="OTHER", help="another")
+    add("-o", "--output", type=Path, metavar="FILE.png", help="the picture (default: TABLE-vs-OTHER.png)")
+
+
+def run(args: argparse.Namespace) -> int:
+    from petlut.calibration.comparison import compare_tables
+    from petlut.calibration.model.table_file import load_table
+
+    if args.output:
+        ports.check_output(args.output, (".png",))
+    comparison = compare_tables(load_table(args.first), load_table(args.second))
+    print(comparison)
+    if args.output or comparison.bins:
+        from petlut.report.comparison import save_comparison
+
+        path = args.output or Path(f"{args.first.stem}-vs-{args.second.stem}.png")
+        save_comparison(comparison, path)
+        print(f"Where they differ: {path}")
+    return Exit.DONE
