@@ -206,3 +206,14 @@ def test_the_command_draws_where_two_resolutions_differ(cli, tmp_path, own, monk
     red, _, blue = np.asarray(Image.open("a-vs-b.png"), int)[:1024].T
     x, y = np.nonzero(red > blue + 50)
     assert (x.min(), x.max(), y.min(), y.max()) == (256, 511, 0, 127)
+
+
+def test_events_give_an_imported_table_its_gains(cli, tmp_path, cells):
+    block = make_block("bgo6", 3)
+    np.save(tmp_path / "events.npy", block.events(100_000).charges)
+    (tmp_path / "a.raw").write_bytes(b"header" + (cells + 1).T.astype("u1").tobytes())
+    arguments = (tmp_path / "a.raw", "--raw-offset", 6, *LAB, "--flood", tmp_path / "events.npy")
+    assert cli("import", *arguments, "--grid", "6x6", "-o", tmp_path / "t.plut").status == 0
+    table = petlut.load_table(tmp_path / "t.plut")
+    assert np.array_equal(table.table[cells >= 0], cells[cells >= 0])
+    assert table.energy.photopeak == pytest.approx(block.photopeaks, rel=0.03)

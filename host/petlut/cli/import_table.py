@@ -7,9 +7,16 @@ judged against the block's data, and `drift`, `review` and --like can then work 
 import argparse
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from petlut.cli import options, ports, table_files
-from petlut.support.errors import Exit
+from petlut.formats.options import InputOptions
+from petlut.support.errors import Exit, InputError
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from petlut.formats.events import Recording
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,31 +25,37 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_grid(parser)
     add("--flood", type=Path, metavar="FILE", help="the block's flood, or its events, which also give gains")
     add("-o", "--output", type=Path, required=True, metavar="TABLE.plut")
-    add = table_files.add_layout(parser, "--dataset and the --raw options also describe LUT.").add_argument
+    add = table_files.add_layout(parser, "These describe LUT alone, and not the flood.").add_argument
     add("--renumber", action="store_true", help="it counts crystals by columns, or from another corner")
     add("--fill", action="store_true", help="give the bins of no crystal to the nearest crystal")
     options.add_readout(parser)
     options.add_inputs(parser)
 
 
+def _flood(path: Path, reading: InputOptions) -> "ArrayLike | Recording":
+    """The options that could be the table's are used for the flood only if it needs them."""
+    from petlut.formats.inputs import open_input
+
+    plain = replace(reading, dataset=None, raw_shape=None, raw_type=None, raw_order=None, raw_offset=None)
+    try:
+        found = open_input(path, plain)
+    except InputError:
+        found = open_input(path, reading)
+    if not isinstance(found, list):
+        return found
+    if len(found) > 1:
+        raise InputError(f"{path} holds {len(found)} floods. Give a file with this block's alone.")
+    return found[0].load()
+
+
 def run(args: argparse.Namespace) -> int:
     from petlut.calibration.importing import import_table
-    from petlut.formats.events import Recording
     from petlut.formats.floods.acquired import readout_of
-    from petlut.formats.inputs import open_input, read_flood
 
     ports.check_output(args.output, (".plut",))
     reading, readout, flood = options.input_options(args), options.readout(args), None
     if args.flood:
-        own = replace(reading, dataset=None, raw_shape=None, raw_type=None, raw_order=None, raw_offset=None)
-        found = open_input(args.flood, own)
-        flood = (
-            found
-            if isinstance(found, Recording)
-            else found[0].load()
-            if len(found) == 1
-            else read_flood(args.flood, own)
-        )
+        flood = _flood(args.flood, reading)
         readout = readout_of(args.flood, readout)
     table = import_table(
         args.lut,

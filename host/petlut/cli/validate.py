@@ -25,7 +25,8 @@ def run(args: argparse.Namespace) -> int:
     from petlut.calibration.model.table_file import load_table
     from petlut.formats.inputs import open_events
 
-    table, events = load_table(args.table), open_events(args.events, options.input_options(args))
+    table = load_table(args.table)
+    events = open_events(args.events, options.input_options(args).for_readout(table.readout))
     if args.output:
         ports.check_output(args.output, (".csv",), inputs=[args.events])
     with ports.open_board(args) as board:

@@ -3,8 +3,6 @@ import pytest
 
 import petlut
 from petlut import InputError, InputOptions, read_flood
-from petlut.formats.floods.bin_list import read_bin_list
-from petlut.formats.floods.matrix import read_matrix
 from petlut_sim.detector import make_block
 
 
@@ -52,8 +50,8 @@ def test_16_bit_counts_below_zero_are_told_from_full_bins(tmp_path, flood):
 def test_a_text_matrix_with_too_few_rows_must_be_vouched_for(tmp_path, flood, shape):
     np.savetxt(path := tmp_path / "cut.txt", part := flood[: shape[0], : shape[1]], "%d")
     with pytest.raises(InputError, match=f"may be cut.*--raw-shape {shape[0]}x{shape[1]}"):
-        read_matrix(path)
-    assert np.array_equal(read_matrix(path, shape), part)
+        read_flood(path)
+    assert np.array_equal(read_flood(path, InputOptions(raw_shape=shape)), part)
 
 
 def listed(path, flood, place=lambda k: k, keep=slice(None), header="x,y,counts"):
@@ -75,7 +73,7 @@ def listed(path, flood, place=lambda k: k, keep=slice(None), header="x,y,counts"
 def test_a_list_of_bins(tmp_path, flood, place, sparse):
     flood = np.pad(flood[9:-5, 7:-8], ((9, 5), (7, 8)))
     keep = flood.T.ravel() > 0 if sparse else slice(None)
-    assert np.array_equal(read_bin_list(listed(tmp_path / "a.csv", flood, place, keep, "X,Y,Count")), flood)
+    assert np.array_equal(read_flood(listed(tmp_path / "a.csv", flood, place, keep, "X,Y,Count")), flood)
 
 
 def test_a_list_whose_size_is_in_doubt_is_refused(tmp_path, flood):
@@ -88,8 +86,8 @@ def test_a_list_whose_size_is_in_doubt_is_refused(tmp_path, flood):
         ((small, lambda k: k, small.T.ravel() > 0), "--raw-shape"),
     ):
         with pytest.raises(InputError, match=message):
-            read_bin_list(listed(path, *arguments))
-    assert np.array_equal(read_bin_list(path, (100, 100)), small)
+            read_flood(listed(path, *arguments))
+    assert np.array_equal(read_flood(path, InputOptions(raw_shape=(100, 100))), small)
 
 
 def test_a_flood_less_its_background_is_calibrated(cli, tmp_path, flood):
