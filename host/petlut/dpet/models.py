@@ -37,8 +37,8 @@ K1 = Quantity("K1", _FLOW)
 K2 = Quantity("k2", _RATE, plausible=(0.0, 5.0))
 K3 = Quantity("k3", _RATE, plausible=K2.plausible)
 K4 = Quantity("k4", _RATE, plausible=K2.plausible)
-# Brain holds about 0.05 of blood, and lung about 0.15.
-VB = Quantity("vB", typical=0.05, plausible=(0.0, 0.2))
+# Brain holds about 0.05 of blood, lung about 0.15 and liver about 0.25.
+VB = Quantity("vB", typical=0.05, plausible=(0.0, 0.3))
 KI = Quantity("Ki", _FLOW)
 VT = Quantity("VT", _VOLUME)
 R1 = Quantity("R1", of_reference=1.0)
@@ -65,6 +65,8 @@ class Model:
     """
     settings: tuple[str, ...] = ()
     """The keywords of `ModelOptions` that the fitter takes."""
+    checks: tuple[str, ...] = ("trend",)
+    """The functions of `kinetics.misfit` that test whether the model suits a curve."""
     tstar: float | None = None
     """For a linear model, the default start of its line in seconds after injection."""
     integrates_tissue: bool = False
@@ -94,7 +96,7 @@ _MODELS = (
         (K1, K2, VB),
         (VT,),
         "compartments:one_tissue",
-        _OF_BLOOD,
+        _OF_BLOOD, checks=("second_tissue", "trend"),
     ),
     Model(
         "2tcm",
@@ -112,7 +114,7 @@ _MODELS = (
         (K1, K2, K3, VB),
         (KI,),
         "compartments:irreversible",
-        _OF_BLOOD,
+        _OF_BLOOD, checks=("release", "trend"),
     ),
     Model(
         "patlak",
@@ -121,7 +123,7 @@ _MODELS = (
         (PATLAK_INTERCEPT,),
         (KI,),
         "graphical:patlak",
-        (*_OF_BLOOD, "tstar"),
+        (*_OF_BLOOD, "tstar"), checks=("patlak_bend",),
         tstar=1800.0,
     ),
     Model(
@@ -131,7 +133,7 @@ _MODELS = (
         (LOGAN_INTERCEPT,),
         (VT,),
         "graphical:logan",
-        (*_OF_BLOOD, "tstar"),
+        (*_OF_BLOOD, "tstar"), checks=("equilibrium", "logan_bend"),
         tstar=1800.0,
         integrates_tissue=True,
     ),
@@ -161,7 +163,7 @@ _MODELS = (
         (LOGAN_INTERCEPT,),
         (DVR, BPND),
         "graphical:logan_reference",
-        ("tstar", "k2prime"),
+        ("tstar", "k2prime"), checks=("equilibrium", "logan_bend"),
         # A plot against a reference region straightens sooner than one against plasma.
         tstar=1200.0,
         integrates_tissue=True,

@@ -8,7 +8,7 @@ import numpy as np
 
 from petlut.dpet.kinetics.exponentials import MAX_RATE, MIN_RATE, Solution, solve
 from petlut.dpet.kinetics.forward import responses
-from petlut.dpet.kinetics.result import Fits
+from petlut.dpet.kinetics.result import TOO_SLOW, Fits
 from petlut.dpet.kinetics.search import FAST, FAST_RATE, KNOWN, PARAMETERS, SLOW, SLOW_RATE
 from petlut.dpet.models import Model
 from petlut.dpet.study.frames import Frames
@@ -27,7 +27,6 @@ _CURVES_FOR_DELAY = 128
 _FIRST_PASS_SECONDS = 120.0
 # A rate whose time constant is over this many scan lengths is extrapolated rather than seen.
 _SLOWEST_SEEN = 3.0
-TOO_SLOW = "too slow for the scan's length"
 
 Outcomes = dict[str, np.ndarray]
 

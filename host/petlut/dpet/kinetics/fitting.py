@@ -93,6 +93,9 @@ def _with_gaps(fits: Fits, curves: Floats, frames: Frames, source: Source, setti
     """The fit bridges gaps with straight lines. Fit again with curved ones, and see how much that changes."""
     model, gaps = fits.description, Gaps(frames)
     if not (model.integrates_tissue and gaps):
+        # The blood spans a gap, but a model of the whole curve cannot be tested on a stretch that is missing.
+        for flags in fits.flags if gaps.hide_the_shape and not model.linear else []:
+            flags.append(gaps.flag)
         return fits
     weights = np.ones(len(frames)) if model.linear and frames.weight is None else frames.weights
     bridged = source if isinstance(source, InputFunction) else gaps.bridged(source[None])[0]
@@ -100,7 +103,7 @@ def _with_gaps(fits: Fits, curves: Floats, frames: Frames, source: Source, setti
     main = model.outcomes[0].name if "DVR" not in fits.values else "DVR"
     moved = np.abs(other.values[main] / fits.values[main] - 1) > _MOST_DOUBT_FROM_GAPS
     for curve in np.flatnonzero(moved | gaps.hide_the_shape):
-        fits.flags[curve].append("gap between frames")
+        fits.flags[curve].append(gaps.flag)
     return replace(_widened(fits, other), assumptions=(*fits.assumptions, gaps.note))
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from petlut.dpet.kinetics import misfit
 from petlut.dpet.kinetics.result import Fits
 from petlut.dpet.study.frames import Frames
 from petlut.dpet.study.input_function import MAX_K1, InputFunction, misscaled
@@ -15,11 +16,10 @@ REFERENCE_FLAG = "reference region"
 _POOR_RELATIVE_ERROR = 0.5
 
 
-def _aic(fits: Fits, curves: Floats, frames: Frames) -> Floats:
-    """On the curve itself for every model, so that fits to the same frames can be compared."""
+def _aic(fits: Fits) -> Floats:
+    """Akaike's criterion for least squares, less the terms that depend only on the frames and weights."""
     count = np.count_nonzero(fits.used)
-    squares = (curves - fits.fitted)[:, fits.used] ** 2 @ frames.weights[fits.used]
-    return np.where(squares > 0, count * np.log(squares / count) + 2 * fits.unknowns, np.nan)
+    return np.where(fits.wrss > 0, count * np.log(fits.wrss / count) + 2 * fits.unknowns, np.nan)
 
 
 def _wrong_units(fits: Fits, curves: Floats, frames: Frames, blood: InputFunction, empty: Mask) -> Mask:
@@ -68,6 +68,7 @@ def judged(
         values[name] = np.where(empty, np.nan, np.where(is_reference, quantity.of_reference, value))
         errors[name] = np.where(empty, np.nan, np.where(is_reference, 0 * quantity.of_reference, error))
 
+    findings = [getattr(misfit, check)(fits, curves, frames, source) for check in fits.description.checks]
     flags = []
     for curve in range(len(curves)):
         if empty[curve]:
@@ -78,6 +79,7 @@ def judged(
             flags.append(["not above zero after t*"])
         else:
             own = [UNITS_FLAG] * bool(wrong_units[curve]) + fits.flags[curve]
+            own += [flag for flag, found in findings if found[curve]][:1]
             named = _named("implausible", implausible, curve) + _named("poorly determined", poor, curve)
             flags.append([*of_all, *own, *named])
     no_fit = empty | is_reference
@@ -88,5 +90,5 @@ def judged(
         flags=flags,
         fitted=np.where(is_reference[:, None], curves, fits.fitted),
         wrss=np.where(no_fit, np.nan, fits.wrss),
-        aic=np.where(no_fit | ~np.isfinite(fits.wrss), np.nan, _aic(fits, curves, frames)),
+        aic=np.where(no_fit, np.nan, _aic(fits)),
     )

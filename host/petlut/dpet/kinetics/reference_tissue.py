@@ -7,7 +7,6 @@ import numpy as np
 from petlut.dpet.kinetics.compartments import (
     POSITIVE,
     RATE,
-    TOO_SLOW,
     ZERO,
     Form,
     Outcomes,
@@ -18,7 +17,7 @@ from petlut.dpet.kinetics.compartments import (
 )
 from petlut.dpet.kinetics.exponentials import FASTEST_USUAL_RATE, Solution, handicap, solve
 from petlut.dpet.kinetics.forward import responses
-from petlut.dpet.kinetics.result import Fits
+from petlut.dpet.kinetics.result import TOO_SLOW, Fits
 from petlut.dpet.kinetics.search import FAST_RATE
 from petlut.dpet.models import Model
 from petlut.dpet.study.frames import Frames

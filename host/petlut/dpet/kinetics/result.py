@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from petlut.dpet.models import MODELS, Model
 from petlut.support.arrays import Floats
 
+TOO_SLOW = "too slow for the scan's length"
+
 
 @dataclass(frozen=True, eq=False)
 class Plot:

@@ -10,15 +10,15 @@ from petlut.support.arrays import Floats
 _SHORTEST_GAP, _ARRIVAL = 5.0, 30.0
 _PIECES_OF_A_GAP, _FRAMES_FOR_A_SLOPE = 6, 3
 # Curves change on the scale of the time since injection, so a long gap that multiplies it may hide a peak.
-_BLIND_SECONDS, _BLIND_FACTOR = 120.0, 4.0
+_BLIND_SECONDS, _BLIND_FACTOR = 120.0, 2.5
 
 # The first frame's activity as a share of that in the next two minutes. Tracer that arrives at once and
 # rises for half a minute gives 1 - 15 s / the frame's end. The share is held between these two.
 _RISE_SEEN, _RISE_UNSEEN = 0.5, 0.8
 _FOLLOWING_SECONDS, _HALF_A_RISE, _AT_INJECTION = 120.0, 15.0, 10.0
 _FAINTEST_WITNESS = 0.1
-_DELAYS = np.linspace(-60, 60, 25)
-_LATE_STARTS = np.geomspace(90, 5400, 25)
+_DELAYS = np.linspace(-30, 30, 21)
+_LATE_STARTS = np.geomspace(60, 5400, 25)
 _MOST_VB, _LEAST_MISFIT = 0.2, 1e-3
 
 
@@ -36,6 +36,10 @@ class Gaps:
 
     def __bool__(self) -> bool:
         return len(self._before) > 0
+
+    @property
+    def flag(self) -> str:
+        return "gap between frames" if self._before.any() else "gap before the first frame"
 
     @property
     def hide_the_shape(self) -> bool:
@@ -83,8 +87,8 @@ class Gaps:
         return np.insert(curves, self._places, np.hstack(pieces), axis=1)
 
 
-def _fits_a_later_start(curve: Floats, frames: Frames, blood: InputFunction, delay: float) -> bool:
-    """Whether two ordinary compartments fit significantly better if the scan began minutes later."""
+def _evidence_for_a_late_start(curve: Floats, frames: Frames, blood: InputFunction, delay: float) -> float:
+    """How much better two ordinary compartments fit if the scan began minutes later; 1 is significant."""
     from petlut.dpet.kinetics.compartments import TWO_TISSUES, driven_by
     from petlut.dpet.kinetics.exponentials import FASTEST_USUAL_RATE, handicap, solve
     from petlut.dpet.kinetics.search import FAST_RATE, KNOWN
@@ -96,7 +100,8 @@ def _fits_a_later_start(curve: Floats, frames: Frames, blood: InputFunction, del
         min(solve(curve[None], even, *driven_by(blood, even, shift), bounds).wrss[0] for shift in shifts)
         for shifts in (delay + _DELAYS, delay - _LATE_STARTS)
     )
-    return bool(on_time > handicap(even, bounds) * late + _LEAST_MISFIT**2 * (curve @ curve))
+    floor = _LEAST_MISFIT**2 * (curve @ curve)
+    return float(np.log((on_time + floor) / (late + floor)) / np.log(handicap(even, bounds)))
 
 
 def starts_too_late(curves: Floats, frames: Frames, blood: InputFunction | None, delay: float | None) -> bool:
@@ -117,4 +122,5 @@ def starts_too_late(curves: Floats, frames: Frames, blood: InputFunction | None,
     # A long first frame hides the rise from any model, so that the blood cannot clear the scan.
     if blood is None or (unseen and frames.end[first] > _FOLLOWING_SECONDS):
         return bool(unseen)
-    return _fits_a_later_start(curves[witnesses].mean(axis=0), frames, blood, delay or 0.0)
+    evidence = _evidence_for_a_late_start(curves[witnesses].mean(axis=0), frames, blood, delay or 0.0)
+    return evidence > (-1 if unseen else 1)
