@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import cast
 
-from petlut.dpet.models import MODELS, names_of
+from petlut.dpet.models import MODELS, names_taking
 from petlut.dpet.options import KineticOptions
 from petlut.support.errors import InputError
 
@@ -16,10 +16,6 @@ def widths(text: str) -> list[float]:
 def _combination(text: str) -> tuple[str, str]:
     name, equals, parts = text.partition("=")
     return name.strip(), parts if equals else text
-
-
-def _taking(setting: str) -> str:
-    return names_of(lambda model: setting in model.settings)
 
 
 def add_kinetic_options(parser: argparse.ArgumentParser, *, model_required: bool = True) -> None:
@@ -50,7 +46,8 @@ def add_kinetic_options(parser: argparse.ArgumentParser, *, model_required: bool
         type=Path,
         action="append",
         metavar="TSV",
-        help="a blood table; the scan's other BIDS recordings beside it are merged in, or repeat the option",
+        help="a blood table; the scan's other BIDS recordings beside it are merged in, or repeat the option. "
+        "To fit a folder, leave it out, or give the raw dataset's folder",
     )
     source.add_argument(
         "--reference",
@@ -73,7 +70,7 @@ def add_kinetic_options(parser: argparse.ArgumentParser, *, model_required: bool
         "--k2prime",
         type=float,
         metavar="PER_MIN",
-        help=f"the reference region's k2, for {_taking('k2prime')}",
+        help=f"the reference region's k2, for {names_taking('k2prime')}",
     )
     add("--end", type=float, metavar="SECONDS", help="leave out the frames that end later after injection")
     add(

@@ -1,6 +1,9 @@
+from .cohort import FolderFit as FolderFit
+from .cohort import fit_folder as fit_folder
 from .kinetics.fitting import fit_curves as fit_curves
 from .kinetics.forward import tissue_curve as tissue_curve
 from .kinetics.result import Fits as Fits
+from .models import MODELS as MODELS
 from .parameters import ParameterTable as ParameterTable
 from .regions import RegionFit as RegionFit
 from .regions import fit as fit

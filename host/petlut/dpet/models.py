@@ -177,6 +177,10 @@ def names_of(wanted: Callable[[Model], bool]) -> str:
     return ", ".join(name for name, model in MODELS.items() if wanted(model))
 
 
+def names_taking(setting: str) -> str:
+    return names_of(lambda model: setting in model.settings)
+
+
 def model_named(name: str) -> Model:
     if name not in MODELS:
         raise InputError(f"There is no model {name!r}. Choose from {', '.join(MODELS)}.")

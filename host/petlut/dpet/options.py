@@ -9,7 +9,7 @@ from petlut.support.files import PathLike
 
 Region = str | int
 """A region's name or label. Several are joined by +, and * in a name stands for any text."""
-Regions = Region | Sequence[Region]
+Regions = Region | Sequence["Regions"]
 
 
 class ScanOptions(TypedDict, total=False):
@@ -57,6 +57,13 @@ def only(group: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     if unknown := options.keys() - KineticOptions.__optional_keys__:
         raise TypeError(f"Unexpected keyword arguments: {', '.join(sorted(unknown))}")
     return {name: value for name, value in options.items() if name in group.__optional_keys__}
+
+
+def lone_name(regions: object) -> str | None:
+    """The name, if `regions` is one name or a list of one."""
+    if isinstance(regions, list | tuple) and len(regions) == 1:
+        (regions,) = regions
+    return regions if isinstance(regions, str) else None
 
 
 def check_model(name: str, blood: object, reference: object) -> Model:

@@ -15,17 +15,21 @@ from petlut.dpet.options import ModelOptions, Regions
 from petlut.dpet.record import Record
 from petlut.dpet.study.bids import write_sidecar
 from petlut.dpet.study.input_function import InputFunction
-from petlut.dpet.study.tacs import Tacs
+from petlut.dpet.study.tacs import Doubts, Tacs
 from petlut.dpet.study.volumes import with_volumes
 from petlut.formats.text.delimited import key, write_table
 from petlut.support.arrays import Floats
 from petlut.support.errors import InputError
-from petlut.support.files import PathLike
+from petlut.support.files import PathLike, replacing_together
 
 
 def announce(assumptions: Iterable[str]) -> None:
     for assumption in dict.fromkeys(assumptions):
         logging.getLogger(__name__).warning("Note: %s", assumption)
+
+
+def printable(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 def check_table_name(path: PathLike) -> None:
@@ -83,17 +87,19 @@ class ParameterTable:
         """Write the table, and beside it a JSON sidecar with the units, the assumptions and the record."""
         check_table_name(path)
         rows = self.rows()
-        write_table(path, list(rows[0]), [row.values() for row in rows])
-        write_sidecar(path, self.sidecar())
-
-    def sidecar(self) -> dict[str, object]:
         units = {name: {"Units": unit} for name, unit in self.units.items() if unit}
-        return {"ModelName": self.fits.model, "Assumptions": self.notes, **units, **self.record.fields()}
+        with replacing_together():
+            write_table(path, list(rows[0]), [row.values() for row in rows])
+            write_sidecar(path, {"ModelName": self.fits.model, **units, **self.history()})
+
+    def history(self) -> dict[str, object]:
+        """How the table was made, for a sidecar."""
+        return {"Assumptions": self.notes, **self.record.fields()}
 
     def summary(self) -> str:
         """Each region's main outcome and flags, as aligned text."""
         outcome = self.fits.description.outcomes[0].name
-        names = ["".join(c if c.isprintable() else "?" for c in name) for name in self.names]
+        names = list(map(printable, self.names))
         width = max(map(len, ["name", *names]))
         lines = [f"{'name':{width}}  {outcome:>10}  {'error':>8}  flags"]
         rows = zip(names, self.fits.values[outcome], self.fits.errors[outcome], self.fits.flags, strict=True)
@@ -105,17 +111,6 @@ class ParameterTable:
                 f"Delay: {self.fits.delay:.1f} s, with a standard error of {self.fits.delay_error:.1f} s."
             )
         return "\n".join(lines)
-
-
-@dataclass(frozen=True, eq=False)
-class Doubts:
-    """What is uncertain about the regions' curves besides their noise, in the order of the regions."""
-
-    alternatives: Sequence[Floats] = ()
-    """Each is [region, frame]: the curves as they would be with one doubt moved by its standard error."""
-    scale: Floats | None = None
-    """The relative standard error of each curve's height."""
-    flags: Sequence[Sequence[str]] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,7 +166,7 @@ def reference_shares(tacs: Tacs, reference: Regions, combine: Mapping[str, Regio
     """Each region's share in the reference, which may be named as one of the combined regions."""
     parts = {key(name): each for name, each in (combine or {}).items()}
     named = [reference] if isinstance(reference, str | int | np.integer) else reference
-    return tacs.shares([parts.get(key(str(each)), each) for each in named])  # type: ignore[misc]
+    return tacs.shares([parts.get(key(str(each)), each) for each in named])
 
 
 def tabulate(
@@ -192,7 +187,7 @@ def tabulate(
 
     The table's assumptions are those of the scan and the blood, and the `notes`.
     """
-    tacs, doubts = tacs if volumes is None else with_volumes(tacs, volumes), doubts or Doubts()
+    tacs, doubts = tacs if volumes is None else with_volumes(tacs, volumes), doubts or tacs.doubts
     against = None if reference is None else reference_shares(tacs, reference, combine)
     combined = _combined(tacs, combine or {}, against)
     own = [n for n in range(len(tacs.names)) if tacs.indices is None or tacs.indices[n] not in skip]

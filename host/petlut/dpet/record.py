@@ -10,8 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
+from petlut.dpet.options import lone_name
 from petlut.dpet.study import bids
 from petlut.dpet.study.blood_tables import other_recordings
+from petlut.dpet.study.dataset import reference_table
 from petlut.dpet.study.volumes import EQUAL, table_beside
 
 Setting = str | int | float | bool | list["Setting"] | dict[str, "Setting"]
@@ -83,7 +85,8 @@ def files_read(settings: Mapping[str, Setting]) -> Iterator[Path]:
             yield file
             if name == source:
                 yield from [] if "sidecar" in settings else bids.pet_sidecars(file)
-                yield from filter(None, [table_beside(file)])
+                mask = lone_name(settings.get("reference"))
+                yield from filter(None, [table_beside(file), reference_table(file, mask) if mask else None])
             elif name == "blood":
                 recordings = [file, *([] if "blood_as_given" in settings else other_recordings(file))]
                 yield from recordings + [bids.beside(each, ".json") for each in recordings]
@@ -97,7 +100,7 @@ def record_of(command: str, **keywords: object) -> Record:
     settings = {
         name: _plain(value, name in (first, *_FILE_KEYWORDS))
         for name, value in keywords.items()
-        if value is not None and value is not False
+        if value is not None and value is not False and not (isinstance(value, list | dict) and not value)
     }
     inputs = {}
     for file in filter(Path.is_file, dict.fromkeys(files_read(settings))):

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from petlut.dpet.kinetics.flags import judged
 from petlut.dpet.kinetics.result import Fits
 from petlut.dpet.kinetics.timing import Gaps, starts_too_late
-from petlut.dpet.models import Input, Model, model_named, names_of
+from petlut.dpet.models import Input, Model, model_named, names_of, names_taking
 from petlut.dpet.options import check_model
 from petlut.dpet.study.frames import Frames
 from petlut.dpet.study.input_function import InputFunction
@@ -54,8 +54,7 @@ def check_settings(
     # A blood volume or a delay of zero is what a model without them assumes.
     for name, value in {"vb": vb or None, "delay": delay or None, "tstar": tstar, "k2prime": k2prime}.items():
         if value is not None and name not in described.settings:
-            takers = names_of(lambda other, name=name: name in other.settings)  # type: ignore[misc]
-            raise InputError(f"--{name} is for {takers}. Leave it out for {model}.")
+            raise InputError(f"--{name} is for {names_taking(name)}. Leave it out for {model}.")
     if described.integrates_tissue and frames.start[0] > _LATEST_START_SECONDS:
         raise InputError(
             f"The scan starts {frames.start[0]:g} s after injection, but {model} integrates tissue curves "

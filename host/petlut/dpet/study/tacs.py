@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Unpack
 
@@ -20,6 +20,17 @@ from petlut.support.files import PathLike
 
 
 @dataclass(frozen=True, eq=False)
+class Doubts:
+    """What is uncertain about the regions' curves besides their noise, in the order of the regions."""
+
+    alternatives: Sequence[Floats] = ()
+    """Each is [region, frame]: the curves as they would be with one doubt moved by its standard error."""
+    scale: Floats | None = None
+    """The relative standard error of each curve's height."""
+    flags: Sequence[Sequence[str]] = ()
+
+
+@dataclass(frozen=True, eq=False)
 class Tacs:
     """`curves` is [region, frame]; a region without data is NaN throughout.
 
@@ -31,6 +42,7 @@ class Tacs:
     scan: Scan
     indices: Sequence[int] | None = None
     volumes: Floats | None = None
+    doubts: Doubts = field(default_factory=Doubts)
 
     def find(self, wanted: Regions) -> list[int]:
         """The positions of the regions that `wanted` names, each once."""
@@ -122,12 +134,47 @@ def _in_one_unit(
     return np.array(factors), replace(scan, units=target, assumptions=(*scan.assumptions, *notes))
 
 
-def _stored_volumes(sidecar: Sidecar, headings: Sequence[str]) -> Floats | None:
-    stored = sidecar.fields.get("regionvolumes")
-    if not isinstance(stored, dict):
-        return None
-    volumes = Sidecar(sidecar.name, {name.casefold(): value for name, value in stored.items()})
-    return np.array([volumes.number(heading) for heading in headings], dtype=float)
+def _described(tacs: Tacs) -> dict[str, dict[str, object]]:
+    """What else is known of each region, for a sidecar. An alternative is kept as a change of the curve."""
+    regions: dict[str, dict[str, object]] = {}
+    for region, heading in enumerate(_headings(tacs)):
+        entry = regions[heading] = {}
+        if tacs.volumes is not None and tacs.volumes[region] >= 0:
+            entry["Volume"] = float(tacs.volumes[region])
+        if len(tacs.doubts.flags) and tacs.doubts.flags[region]:
+            entry["Flags"] = "; ".join(tacs.doubts.flags[region])
+        if tacs.doubts.scale is not None:
+            entry["RelativeError"] = float(np.nan_to_num(tacs.doubts.scale[region]))
+        for number, other in enumerate(tacs.doubts.alternatives, 1):
+            change = np.nan_to_num(other[region] - tacs.curves[region])
+            entry[f"Doubt{number}"] = [float(f"{value:.6g}") for value in change]
+    return {heading: entry for heading, entry in regions.items() if entry}
+
+
+def _with_description(tacs: Tacs, sidecar: Sidecar, headings: Sequence[str]) -> Tacs:
+    """Restore what `_described` wrote, so that a refit of the curves is no surer than the first fit."""
+    if "Regions" not in sidecar:
+        return tacs
+    regions = sidecar.under("Regions")
+    entries, count = [regions.under(heading) for heading in headings], len(tacs.scan.frames)
+    alternatives: list[Floats] = []
+    while (name := f"Doubt{len(alternatives) + 1}") and any(name in entry for entry in entries):
+        changes = [
+            entry.numbers(name) if name in entry else np.zeros(tacs.scan.recorded) for entry in entries
+        ]
+        if any(len(change) != tacs.scan.recorded for change in changes):
+            raise InputError(
+                f"{sidecar.name} describes other frames than its table has. Restore the rows, and leave "
+                "frames out with --end or a weight of 0; or remove Regions from the sidecar."
+            )
+        alternatives.append(tacs.curves + np.array(changes)[:, :count])
+    volumes, scale = (
+        np.array([entry.number(name) for entry in entries], float) for name in ("Volume", "RelativeError")
+    )
+    flags = [text.split("; ") if (text := entry.text("Flags")) else [] for entry in entries]
+    return replace(
+        tacs, volumes=volumes, doubts=Doubts(alternatives, None if np.isnan(scale).all() else scale, flags)
+    )
 
 
 def read_tacs(path: PathLike, **options: Unpack[ScanOptions]) -> Tacs:
@@ -159,7 +206,7 @@ def read_tacs(path: PathLike, **options: Unpack[ScanOptions]) -> Tacs:
     units = [unit or sidecar.units_of(name) or shared for name, unit in zip(names, headed, strict=True)]
     factors, scan = _in_one_unit(path, regions, units, scan, options.get("units"))
     curves *= factors[:, None] * decay_factors
-    return Tacs(list(regions), curves, scan, volumes=_stored_volumes(sidecar, names))
+    return _with_description(Tacs(list(regions), curves, scan), sidecar, names)
 
 
 def _headings(tacs: Tacs) -> list[str]:
@@ -191,9 +238,7 @@ def write_tacs(path: PathLike, tacs: Tacs, more: Mapping[str, object] | None = N
         "ScanEntities": dict(scan.identity) or None,
         "frame_start": {"Units": "s"},
         "frame_end": {"Units": "s"},
+        "Regions": _described(tacs) or None,
     }
-    if tacs.volumes is not None:
-        sizes = zip(_headings(tacs), map(float, tacs.volumes), strict=True)
-        fields["RegionVolumes"] = {heading: size for heading, size in sizes if size >= 0}
     fields |= more or {}
     write_sidecar(path, {name: value for name, value in fields.items() if value is not None})
