@@ -313,7 +313,8 @@ class Readout:
         if self.conversion is None:
             rows = self._rows(events)
             # Noise about a subtracted baseline stops at 0, as it does about a pedestal.
-            return self.checked(rows if rows.dtype.kind == "u" else _complete(np.maximum(rows, 0)))
+            plain = rows.dtype.kind == "u" or rows.min(initial=0) >= 0
+            return self.checked(rows if plain else _complete(np.maximum(rows, 0)))
         zero, step = self.conversion
         codes = self._rows(events) - np.array(zero)
         codes /= step

@@ -38,6 +38,7 @@ class Roles(NamedTuple):
     blocks: tuple[str, ...] = ()  # those of the others that together name an event's block
     kind: Kind | None = None  # of the readout, where the inputs' names give it away
     unread: tuple[str, ...] = ()  # columns that hold no plain values, such as waveforms
+    blocks_stated: bool = False  # by the user, rather than found by their names
 
 
 class Blocks(NamedTuple):

@@ -93,7 +93,7 @@ def _text_events(path: Path, layout: TextLayout, options: InputOptions) -> Recor
     if len(inputs.columns) < SENSORS[0]:
         return None
     names = columns.distinct(names)
-    return TextRecording(path, layout, names, columns.roles(names, inputs, blocks))
+    return TextRecording(path, layout, names, columns.roles(names, inputs, blocks, options))
 
 
 def _open_text(path: Path, options: InputOptions, want_events: bool) -> Found:
@@ -201,9 +201,7 @@ def open_events(path: PathLike, options: InputOptions = DEFAULTS) -> Recording:
 def open_blocks(path: PathLike, options: InputOptions = DEFAULTS) -> list[Recording] | list[FloodRef]:
     """A recording or a flood for each block in a file. A recording of many blocks is read through once."""
     found = open_input(path, options)
-    if not isinstance(found, Recording):
-        return found
-    return split_blocks(found, stated=options.block_column is not None)
+    return split_blocks(found) if isinstance(found, Recording) else found
 
 
 def _narrowed(values: NDArray[Any]) -> NDArray[Any]:

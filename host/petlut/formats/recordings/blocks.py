@@ -71,38 +71,48 @@ def _compact(values: NDArray[Any]) -> NDArray[Any]:
     return values.astype(np.uint16) if narrow else values
 
 
-def _check_assemblies(recording: Recording, rows: Rows, outer: Sequence[str], seen: dict[str, str]) -> None:
-    """Blocks that are numbered afresh in each module must not be pooled."""
-    columns = [*outer, *recording.roles.blocks]
-    both, own = (blocks_of(rows, names, recording.path) for names in (columns, recording.roles.blocks))
-    own_number = np.zeros(both.size, np.intp)
-    own_number[both.number] = own.number
-    for number, label in both.labels().items():
-        if seen.setdefault(block := own.label(own_number[number]), label) != label:
-            raise InputError(
-                f"{recording.path} has a block {block} under several values of {', '.join(outer)}. If those "
-                f"are different blocks, give --block-column {','.join(columns)}; if they are one, give "
-                f"--block-column {','.join(recording.roles.blocks)}."
-            )
+class AssemblyCheck:
+    """Passes rows on, unless their blocks are numbered afresh in each module, and so would be pooled."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._path, self._blocks, others = recording.path, recording.roles.blocks, recording.roles.others
+        guessed = self._blocks and not recording.roles.blocks_stated
+        self.columns = [
+            others[k] for k in assembly_columns(others) if guessed and others[k] not in self._blocks
+        ]
+        self._seen: dict[str, str] = {}
+
+    def __call__(self, rows: Rows) -> Rows:
+        if not self.columns:
+            return rows
+        columns = [*self.columns, *self._blocks]
+        both, own = (blocks_of(rows, names, self._path) for names in (columns, self._blocks))
+        own_number = np.zeros(both.size, np.intp)
+        own_number[both.number] = own.number
+        for number, label in both.labels().items():
+            if self._seen.setdefault(block := own.label(own_number[number]), label) != label:
+                raise InputError(
+                    f"{self._path} has a block {block} under several values of {', '.join(self.columns)}. If "
+                    f"those are different blocks, give --block-column {','.join(columns)}; if they are one, "
+                    f"give --block-column {','.join(self._blocks)}."
+                )
+        return rows
 
 
-def split_blocks(recording: Recording, *, stated: bool = False) -> list[Recording]:
+def split_blocks(recording: Recording) -> list[Recording]:
     """A recording for each block, named `<stem>_<value>`; or the recording itself, if it names no blocks.
 
     The file is read once. The inputs wait in a temporary file, sorted by block, until the last of the
-    recordings is dropped. Unless the block columns were `stated`, they are checked against such as `module`.
+    recordings is dropped.
     """
     roles = recording.roles
     if not roles.blocks:
         return [recording]
-    outer = [roles.others[k] for k in assembly_columns(roles.others) if not stated]
-    outer, seen = [name for name in outer if name not in roles.blocks], dict[str, str]()
+    check = AssemblyCheck(recording)
     scratch, runs = _Scratch(), defaultdict[str, list[_Run]](list)
     with progress("Sorting blocks", total=recording.count, unit="event") as bar:
         with scratch.path.open("wb") as file:
-            for rows in recording.rows(outer):
-                if outer:
-                    _check_assemblies(recording, rows, outer, seen)
+            for rows in map(check, recording.rows(check.columns)):
                 blocks, inputs = blocks_of(rows, roles.blocks, recording.path), _compact(rows.inputs)
                 counts, offset = np.bincount(blocks.number).tolist(), file.tell()
                 file.write(inputs.take(np.argsort(blocks.number, kind="stable"), axis=0).data)

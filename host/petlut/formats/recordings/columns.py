@@ -147,11 +147,12 @@ def distinct(names: Sequence[str]) -> list[str]:
     return found
 
 
-def roles(names: Sequence[str], inputs: Inputs, blocks: Sequence[int]) -> Roles:
+def roles(names: Sequence[str], inputs: Inputs, blocks: Sequence[int], options: InputOptions) -> Roles:
     """`names` must be distinct."""
     others = tuple(name for k, name in enumerate(names) if k not in inputs.columns)
     block_names = tuple(names[k] for k in blocks if k not in inputs.columns)
-    return Roles(tuple(names[k] for k in inputs.columns), others, block_names, inputs.kind)
+    input_names, stated = tuple(names[k] for k in inputs.columns), options.block_column is not None
+    return Roles(input_names, others, block_names, inputs.kind, blocks_stated=stated)
 
 
 def listed(names: Sequence[str]) -> str:

@@ -150,7 +150,9 @@ def _recording(table: Sequence[Column], inputs: Inputs, rivals: set[int], option
     )
     names = columns.distinct([table[k].name for k in kept])
     blocks = columns.block_columns(own.array.path, names, options)
-    roles = columns.roles(names, Inputs([kept.index(k) for k in inputs.columns], inputs.kind), blocks)
+    roles = columns.roles(
+        names, Inputs([kept.index(k) for k in inputs.columns], inputs.kind), blocks, options
+    )
     return ArrayRecording(
         [table[k] for k in inputs.columns],
         [table[k] for k in kept if k not in inputs.columns],

@@ -30,6 +30,7 @@ _STRETCH_CHARACTERS = 4 << 20
 _HEX = re.compile(r"0x[0-9a-f]{1,15}", re.IGNORECASE)
 _NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity)", re.IGNORECASE)
 _LOST_AS_A_NUMBER = r"^-?(0\d+|\d{20,})$"  # such as 007
+_LOST_AS_A_DOUBLE = r"^-?\d{16,}$"  # such as a time stamp, in a column with gaps
 
 Stretch = tuple[NDArray[Any], list[NDArray[Any]]]  # the columns of numbers side by side, and each other one
 
@@ -50,8 +51,9 @@ def _typed(cells: Any, mark: str | None) -> NDArray[Any]:
                 return cells.cast(kind).to_numpy()
         missing = compute.is_in(compute.utf8_lower(cells), pyarrow.array(sorted(MISSING)))
         numbers = compute.if_else(missing, "nan", compute.replace_substring(cells, mark or ".", "."))
-        with suppress(pyarrow.ArrowInvalid):
-            return numbers.cast(pyarrow.float64()).to_numpy()
+        if not compute.any(compute.match_substring_regex(cells, _LOST_AS_A_DOUBLE)).as_py():
+            with suppress(pyarrow.ArrowInvalid):
+                return numbers.cast(pyarrow.float64()).to_numpy()
     return text_array(cells)
 
 

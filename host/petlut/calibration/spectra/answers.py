@@ -1,0 +1,127 @@
+"""A board's answers to events, worked out by compiled kernels with the contract's own arithmetic."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+from petlut.calibration.result import Calibration
+from petlut.calibration.spectra.histograms import TILE, locate_into
+from petlut.contract import energy
+from petlut.contract.image import Answers
+from petlut.contract.readout import COORD_BITS, Readout, Wiring
+from petlut.support.jit import kernel
+
+ANSWER = np.dtype(list(zip(Answers._fields, ["<i2"] * 4 + ["?"] * 3, strict=True)))
+
+# The same bytes as the kernel stores them: in three steps rather than seven.
+_PACKED = np.dtype([("numbers", "<i8"), ("first_flags", "<u2"), ("last_flag", "u1")])
+_NO_CRYSTAL = -1
+
+scaled = register_jitable(forceinline=True)(energy.scaled)
+
+
+class Tally(NamedTuple):
+    """How many of some events have each flag."""
+
+    invalid: int = 0
+    identified: int = 0
+    in_window: int = 0
+
+
+class _Scale(NamedTuple):
+    bend: int
+    shift: int
+    low: int  # the window, in keV
+    high: int
+
+
+@kernel
+def _answer(
+    answers: NDArray[np.void],
+    places: NDArray[np.uint32] | None,
+    codes: NDArray[np.uint16],
+    wiring: Wiring,
+    bits: int,
+    ids: NDArray[np.int16],
+    gains: NDArray[np.uint16],
+    scale: _Scale,
+) -> tuple[int, int, int]:
+    x, y, total = np.empty(TILE, np.int64), np.empty(TILE, np.int64), np.empty(TILE, np.int64)
+    crystal, gain = np.empty(TILE, np.int16), np.empty(TILE, np.uint16)
+    kev, numbers, flags = np.empty(TILE, np.int64), np.empty(TILE, np.int64), np.empty(TILE, np.int64)
+    invalid = identified = in_window = 0
+    for start in range(0, len(codes), TILE):
+        count = min(TILE, len(codes) - start)
+        locate_into(x, y, total, codes[start : start + TILE], wiring, bits)
+        for k in range(count):
+            crystal[k] = ids[np.uint64(y[k] << bits | x[k])]
+            gain[k] = gains[np.uint64(crystal[k] - _NO_CRYSTAL)]
+        if scale.bend:
+            for k in range(count):
+                kev[k] = scaled(total[k], np.int64(gain[k]), scale.bend, scale.shift)
+        else:  # with a constant 0, nothing is looked up, and the loop takes several events a step
+            for k in range(count):
+                kev[k] = scaled(total[k], np.int64(gain[k]), 0, scale.shift)
+        for k in range(count):
+            known = (total[k] > 0) & (crystal[k] != _NO_CRYSTAL)
+            inside = known & (scale.low <= kev[k]) & (kev[k] <= scale.high)
+            numbers[k] = x[k] | y[k] << 16 | (crystal[k] * known) << 32 | kev[k] << 48
+            flags[k] = np.int64(total[k] == 0) | np.int64(known) << 8 | np.int64(inside) << 16
+            invalid, identified, in_window = invalid + (total[k] == 0), identified + known, in_window + inside
+        for k in range(count):
+            answer = answers[np.uint64(start + k if places is None else places[start + k])]
+            answer.numbers, answer.first_flags, answer.last_flag = numbers[k], flags[k], flags[k] >> 16
+    return invalid, identified, in_window
+
+
+@kernel
+def by_block(numbers: NDArray[np.uint16], size: int) -> tuple[NDArray[np.uint32], NDArray[np.int64]]:
+    """The events' places, block by block and in order within each; and where each block's begin."""
+    starts = np.zeros(size + 1, np.int64)
+    for number in numbers:
+        starts[number + 1] += 1
+    starts = np.cumsum(starts)
+    free, places = starts.copy(), np.empty(len(numbers), np.uint32)
+    for event, number in enumerate(numbers):
+        places[np.uint64(free[number])] = event
+        free[number] += 1
+    return places, starts
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """All that it takes to answer one block's events."""
+
+    readout: Readout
+    bits: int
+    ids: NDArray[np.int16]  # by the address of a bin
+    gains: NDArray[np.uint16]  # by crystal, after a 0 for no crystal
+    scale: _Scale
+
+    @classmethod
+    def of(cls, table: Calibration, bits: int | None = None, adc_bits: int | None = None) -> Self:
+        """As on a board of these widths; by default, the table's own."""
+        if bits is None:
+            bits = table.bits or min((max(table.table.shape) - 1).bit_length(), COORD_BITS[-1])
+        ids = table.table_at(bits).astype(np.int16)
+        if table.imported and (unassigned := table.imported.no_crystal) is not None:
+            middles = [(2 * np.arange(1 << bits) + 1) * own >> bits + 1 for own in unassigned.shape]
+            ids[unassigned[np.ix_(*middles)]] = _NO_CRYSTAL
+        board = replace(table.readout, adc_bits=adc_bits) if adc_bits else table.readout
+        gains, bend, window = np.zeros(table.lattice.size, np.uint16), 0, energy.WINDOW_OFF
+        if table.energy:
+            (gains, bend), window = table.energy.words(board), energy.checked_window(table.energy.window_kev)
+        scale = _Scale(int(bend), energy.gain_shift(board.energy_bits), *window)
+        readout = table.readout if table.readout.conversion else board
+        return cls(readout, bits, ids.ravel(), np.insert(gains, 0, 0), scale)
+
+    def answer(
+        self, values: NDArray[Any], answers: NDArray[np.void], places: NDArray[np.uint32] | None = None
+    ) -> Tally:
+        """Answer events as they were recorded, into the start of `answers`, or into these places of it."""
+        codes, wiring = self.readout.codes(values), self.readout.wiring
+        packed = answers.view(_PACKED)
+        return Tally(*_answer(packed, places, codes, wiring, self.bits, self.ids, self.gains, self.scale))

@@ -1,0 +1,49 @@
+"""Give recorded events their crystal, energy and window flag, as a board would.
+
+The output has a row for each event, in order: the recording's other columns, then x, y, crystal, energy,
+invalid, identified and in_window.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from petlut.cli import options
+from petlut.support.errors import Exit
+
+_MOST_LISTED = 5
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("tables", type=Path, metavar="TABLE", help="a .plut file, or a folder of them for many blocks")
+    add("events", type=Path, metavar="EVENTS", help="a recording")
+    add("-o", "--output", required=True, type=Path, metavar="FILE", help=".csv, .tsv, .npy, .parquet or .h5")
+    add("--bits", type=int, metavar="N", help="coordinate bits of the board to match (default: the table's)")
+    add("--adc-bits", type=int, metavar="N", help="its ADC bits (default: the table's)")
+    options.add_inputs(parser, floods=False)
+
+
+def _warn(names: Sequence[str], what: str, consequence: str) -> None:
+    if names:
+        more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+        print(f"{what}: {', '.join(names[:_MOST_LISTED])}{more}. {consequence}".strip(), file=sys.stderr)
+
+
+def run(args: argparse.Namespace) -> int:
+    from petlut.calibration.apply import apply_to_file
+
+    widths = {"bits": args.bits, "adc_bits": args.adc_bits}
+    done = apply_to_file(args.tables, args.events, args.output, options=options.input_options(args), **widths)
+    print(
+        f"{done.events:,} events: {done.identified:,} identified, {done.in_window:,} inside the energy "
+        f"window, {done.invalid:,} invalid. Wrote {args.output}."
+    )
+    _warn(done.unread, "Columns without one plain value for each event were left out", "")
+    _warn(done.without_gains, "Tables without gains", "Their energies are 0, and their window is open.")
+    _warn(done.without_table, "Blocks without a table", "Their events are not identified.")
+    _warn(done.under_review, "Tables under review", "Their crystals may be wrong; see `petlut review`.")
+    if not done.identified:
+        print("No event was identified. Check that the table is for this recording.", file=sys.stderr)
+    return Exit.NOT_OK if done.without_table or done.under_review or not done.identified else Exit.DONE
