@@ -19,11 +19,13 @@ from .calibration.result import Corrections as Corrections
 from .calibration.spectra.histograms import flood_from_events as flood_from_events
 from .calibration.tracking import track_drift as track_drift
 from .contract.readout import Readout as Readout
+from .formats.inputs import open_blocks as open_blocks
 from .formats.inputs import open_events as open_events
 from .formats.inputs import open_input as open_input
 from .formats.inputs import read_events as read_events
 from .formats.inputs import read_flood as read_flood
 from .formats.options import InputOptions as InputOptions
+from .formats.sensors import read_readout as read_readout
 from .report.drawing import save_picture as save_picture
 from .report.review import Review as Review
 from .report.scanner import calibrate_scanner as calibrate_scanner

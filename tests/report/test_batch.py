@@ -72,6 +72,17 @@ def test_events_give_photopeaks(calibrate, summary):
     assert table("events").energy.window_kev == (425, 650)
 
 
+def test_a_block_column_gives_a_table_for_each_block(calibrate, summary):
+    events = [make_block("bgo6", seed).events(30_000).charges for seed in range(2)]
+    rows = np.concatenate([np.column_stack([np.full(len(e), 7 + k), e]) for k, e in enumerate(events)])
+    np.savetxt("ring.csv", rows, "%d", ",", header="block,A,B,C,D", comments="")
+    calibrate("ring.csv", "--only-block", 8)
+    assert "up to date: 1 of 2" in calibrate("ring.csv").err
+    for block, charges in zip(summary(), events, strict=True):
+        assert np.array_equal(table(block).flood, petlut.flood_from_events(charges))
+    assert list(summary()) == ["ring_7", "ring_8"]
+
+
 def test_a_bad_file_fails_alone_until_it_is_mended_or_removed(calibrate, flood, summary):
     flood("in/good.npy")
     np.save("in/empty.npy", np.zeros((256, 256)))

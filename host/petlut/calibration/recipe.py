@@ -21,12 +21,17 @@ from petlut.support.errors import InputError
 
 Data = NDArray[np.generic] | Recording  # a flood, (N, 4) events, or a file of them
 
+_NARROWEST_FLOOD = 16  # bins
+_MOST_OBLONG = 32  # a flood's rows over its columns
 _VERSION = metadata.version("petlut")
 
 
 def flood_shape(data: Data) -> tuple[int, ...] | None:
     """None if `data` are events."""
-    return None if isinstance(data, Recording) or data.shape[-1:] == (4,) else data.shape
+    if isinstance(data, Recording) or data.dtype.names or data.ndim != 2:
+        return None
+    rows, columns = data.shape
+    return None if columns < _NARROWEST_FLOOD or rows > _MOST_OBLONG * columns else data.shape
 
 
 def digest(value: object) -> str:

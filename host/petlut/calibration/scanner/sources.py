@@ -4,20 +4,20 @@ import hashlib
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from petlut.calibration.recipe import Data
 from petlut.contract.readout import Readout
+from petlut.formats.arrays import stem
 from petlut.formats.events import Recording
 from petlut.formats.floods.acquired import readout_of, recorded_readout
 from petlut.formats.floods.stacks import FloodRef
-from petlut.formats.inputs import open_input
+from petlut.formats.inputs import open_blocks
 from petlut.formats.listing import folder_files, list_inputs
 from petlut.formats.options import DEFAULTS, InputOptions
-from petlut.formats.recordings.compass import CompassRecording, run_files
 from petlut.support.errors import InputError, PetlutError
 from petlut.support.files import PathLike
 from petlut.support.progress import progress
@@ -80,16 +80,21 @@ def stated_options(options: InputOptions) -> dict[str, Any]:
     return {name: value for name, value in vars(options).items() if value != getattr(DEFAULTS, name)}
 
 
+def lasting(options: InputOptions) -> InputOptions:
+    """The options that say how a file is read, without those that pick a part of it for one run."""
+    return replace(options, dataset=None, only_block=None)
+
+
 def _sources_in(path: Path, options: InputOptions) -> list[Source]:
     try:
-        opened = open_input(path, options)
+        opened = open_blocks(path, options)
     except Exception as error:  # whatever is wrong with this file, the others are still worth reading
-        return [Source(path, as_name(path.stem), InputError(explain(error)))]
-    if isinstance(opened, Recording):
-        return [Source(path, as_name(opened.name), opened, options=options)]
+        return [Source(path, as_name(stem(path)), InputError(explain(error)))]
+    stacked = len(opened) > 1 and isinstance(opened[0], FloodRef)
+    blocks: Sequence[FloodRef | Recording] = opened
     return [
-        Source(path, as_name(flood.name), flood, position if len(opened) > 1 else None, options)
-        for position, flood in enumerate(opened)
+        Source(path, as_name(block.name), block, position if stacked else None, lasting(options))
+        for position, block in enumerate(blocks)
     ]
 
 
@@ -128,7 +133,5 @@ def file_digest(path: PathLike) -> str:
 def fingerprint(data: Data) -> str:
     """A digest that changes with the data. A flood has the same one in every file format."""
     if isinstance(data, Recording):
-        runs = run_files(data.path) if isinstance(data, CompassRecording) else [[data.path]]
-        digests = "".join(file_digest(path) for run in runs for path in run)
-        return hashlib.sha256(digests.encode()).hexdigest()
+        return data.digest()
     return hashlib.sha256(repr(data.shape).encode() + data.astype("<f4").tobytes()).hexdigest()
