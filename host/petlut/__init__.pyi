@@ -1,6 +1,8 @@
 from . import dpet as dpet
 from .board.acquisition import acquire_events as acquire_events
 from .board.acquisition import acquire_flood as acquire_flood
+from .board.acquisition import fetch_flood as fetch_flood
+from .board.acquisition import record_events as record_events
 from .board.device import Board as Board
 from .board.flashing import flash as flash
 from .board.flashing import readback as readback
@@ -8,11 +10,18 @@ from .board.manifest import flash_boards as flash_boards
 from .board.manifest import read_manifest as read_manifest
 from .board.validation import validate as validate
 from .calibration.calibrator import calibrate as calibrate
+from .calibration.comparison import Comparison as Comparison
+from .calibration.comparison import compare_tables as compare_tables
 from .calibration.drift import measure_drift as measure_drift
 from .calibration.export import export_table as export_table
+from .calibration.gate import UnderReviewError as UnderReviewError
+from .calibration.importing import import_table as import_table
+from .calibration.importing import table_of_image as table_of_image
+from .calibration.listing import export_scanner as export_scanner
 from .calibration.model.lattice import Lattice as Lattice
 from .calibration.model.table_file import load_table as load_table
 from .calibration.model.table_file import save_table as save_table
+from .calibration.numbering.grids import UnclearGridError as UnclearGridError
 from .calibration.recording import calibrate_events as calibrate_events
 from .calibration.result import Calibration as Calibration
 from .calibration.result import Corrections as Corrections
@@ -24,6 +33,7 @@ from .formats.inputs import open_events as open_events
 from .formats.inputs import open_input as open_input
 from .formats.inputs import read_events as read_events
 from .formats.inputs import read_flood as read_flood
+from .formats.layout import TableLayout as TableLayout
 from .formats.options import InputOptions as InputOptions
 from .formats.sensors import read_readout as read_readout
 from .report.drawing import save_picture as save_picture

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -19,6 +20,7 @@ from petlut.calibration.scanner import workers
 from petlut.report.review import Review
 from petlut.report.scanner import calibrate_scanner
 from petlut_sim.detector import make_block
+from petlut_sim.families import FAMILIES
 
 
 def table(block):
@@ -81,6 +83,43 @@ def test_a_block_column_gives_a_table_for_each_block(calibrate, summary):
     for block, charges in zip(summary(), events, strict=True):
         assert np.array_equal(table(block).flood, petlut.flood_from_events(charges))
     assert list(summary()) == ["ring_7", "ring_8"]
+
+
+def test_sisters_vote_on_the_grid(cli, flood, gapped, summary):
+    flood("in/a.npy", 0), flood("in/b.npy", 2), flood("in/c.npy", 3)
+    gapped("in/dark.npy")
+    np.save("in/other.npy", make_block("bgo8", 0).flood(200_000))
+    for _ in range(2):
+        cli("calibrate", "in", "-o", "out")
+        assert [row["grid"] for row in summary().values()] == ["6x6", "6x6", "6x6", "6x6", "8x8"]
+    assert summary()["dark"]["status"] == "review" and not Path("out/earlier").exists()
+
+
+@pytest.mark.parametrize(("sisters", "status"), [((2,), "review"), ((2, 3), "ok")])
+def test_two_sisters_start_a_block_whose_search_went_astray(calibrate, flood, monkeypatch, sisters, status):
+    hard = flood("in/hard.npy")
+    right = petlut.calibrate(hard, (6, 6))
+    astray = petlut.calibrate(hard, (6, 6), corrections=Corrections({8: tuple(right.centres[15])}))
+
+    def fit(counts, grid, *, like, **options):
+        if like is None and np.array_equal(counts, hard):
+            return replace(astray, corrections=Corrections())
+        return petlut.calibrate(counts, grid, like=like, **options)
+
+    monkeypatch.setattr(recipe, "calibrate", fit)
+    for seed in sisters:
+        flood(f"in/{seed}.npy", seed)
+    calibrate("in")
+    assert table("hard").status == status
+    assert np.allclose(table("hard").centres, right.centres, atol=1) == (status == "ok")
+
+
+def test_two_layers_are_pinned_by_layer(calibrate, summary):
+    block = make_block(FAMILIES["layers8"].with_grid("4x4+3x3"))
+    np.save("block.npy", block.flood(100_000))
+    Path("pins.csv").write_text("layer,row,col,x,y\n1,1,1,{},{}\n".format(*block.centres()[20]))
+    assert calibrate("block.npy", "--grid", "4x4+3x3", "--pins", "pins.csv").status == 0
+    assert list(table("block").corrections.pins) == [20] and summary()["block"]["grid"] == "4x4+3x3"
 
 
 def test_a_bad_file_fails_alone_until_it_is_mended_or_removed(calibrate, flood, summary):

@@ -21,7 +21,7 @@ _MOST_LISTED = 20
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", type=Path, metavar="INPUT", help="floods, stacks, events, or folders of them")
-    options.add_grid(parser)
+    options.add_grid(parser, required=False)
     add("-o", "--output", required=True, type=Path, metavar="DIR", help="folder for tables and report")
     add("--bits", type=int, metavar="N", help="2^N table bins a side (default: as the flood)")
     methods = "; ".join(f"{name}: {text}" for name, text in METHODS.items())
@@ -84,7 +84,8 @@ def run(args: argparse.Namespace) -> int:
     listed = [row for row in worst_first(rows) if row.status != "ok" or len(rows) <= _MOST_LISTED]
     for row in listed[:_MOST_LISTED]:
         error = "" if row.estimated_error is None else f", estimated error {row.estimated_error:.2%}"
-        line = f"{row.block}: {row.status}{error}. {row.reason}".strip()
+        grid = f" as {row.grid}" if row.grid and not args.grid else ""
+        line = f"{row.block}: {row.status}{grid}{error}. {row.reason}".strip()
         print(line, file=sys.stdout if row.status == "ok" else sys.stderr)
     if len(listed) > _MOST_LISTED:
         print(f"... and {len(listed) - _MOST_LISTED} more that are not ok.", file=sys.stderr)

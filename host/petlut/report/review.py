@@ -7,8 +7,9 @@ from pathlib import Path
 from petlut.calibration.model.table_file import load_table
 from petlut.calibration.result import Calibration, Corrections, Status
 from petlut.calibration.scanner.corrections import decide
-from petlut.calibration.scanner.folder import SUFFIX, BlockRow, TableFolder, stamp, table_names, worst_first
+from petlut.calibration.scanner.folder import SUFFIX, TableFolder, stamp, table_names
 from petlut.calibration.scanner.refit import refit
+from petlut.calibration.scanner.summary import BlockRow, worst_first
 from petlut.report.blocks import write_block_page
 from petlut.report.scanner import write_report
 from petlut.support.errors import InputError

@@ -8,9 +8,10 @@ from petlut.calibration.model.lattice import Grid
 from petlut.calibration.model.table_file import load_table
 from petlut.calibration.recipe import Recipe
 from petlut.calibration.scanner.batch import Batch
-from petlut.calibration.scanner.folder import BlockRow, TableFolder, table_names
+from petlut.calibration.scanner.folder import TableFolder, table_names
 from petlut.calibration.scanner.settings import Settings
 from petlut.calibration.scanner.sources import Inputs, as_paths, find_sources
+from petlut.calibration.scanner.summary import BlockRow
 from petlut.contract.readout import Readout
 from petlut.formats.options import DEFAULTS, InputOptions
 from petlut.report.blocks import refresh_block_page, write_overview
@@ -37,7 +38,7 @@ def _readout_of(like: PathLike | None) -> Readout:
 
 def calibrate_scanner(
     inputs: Inputs,
-    grid: Grid,
+    grid: "Grid | None",
     directory: PathLike,
     *,
     method: str = Recipe.method,

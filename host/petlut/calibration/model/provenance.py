@@ -27,6 +27,7 @@ class Provenance:
     recipe: str | None = None
     like: str | None = None
     pins_file: str | None = None
+    grid_found: bool = False  # in the flood, since nobody stated it
     # What a rerun inherits, also where no gains were found.
     window_kev: tuple[int, int] | None = None
     emitter: str | None = None  # `--source`

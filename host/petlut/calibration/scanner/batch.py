@@ -2,22 +2,26 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from petlut.calibration.model.lattice import Lattice
 from petlut.calibration.model.table_file import load_table
+from petlut.calibration.numbering.grids import UnclearGridError
 from petlut.calibration.result import Calibration, Status
 from petlut.calibration.scanner.block import Job, brought_up_to_date
 from petlut.calibration.scanner.corrections import (
     Pins,
     is_corrected,
 )
-from petlut.calibration.scanner.folder import SUFFIX, BlockRow, TableFolder, stamp
+from petlut.calibration.scanner.folder import SUFFIX, TableFolder, stamp
 from petlut.calibration.scanner.pins_file import read_pins
 from petlut.calibration.scanner.settings import Settings
+from petlut.calibration.scanner.sisters import agreed_start, lacks_an_edge, usual_grid, witnesses
 from petlut.calibration.scanner.sources import Source, explain, printable
+from petlut.calibration.scanner.summary import BlockRow
 from petlut.calibration.scanner.workers import check_cores, run_all
 from petlut.support.errors import CalibrationError, InputError, PetlutError
 
@@ -28,6 +32,7 @@ class _Outcome(NamedTuple):
     row: BlockRow
     reused: bool = False
     set_aside: str | None = None
+    grid_open: bool = False  # nobody has stated it, so sister blocks may know better
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,8 @@ class Batch:
     settings: Settings
     finish: Callable[[TableFolder, str, Calibration], None]
     fresh: bool = False
+    grid_voted: bool = False
+    second_pass: bool = False  # over tables that this run has only just written
 
     def _earlier(self, block: str) -> Calibration | None:
         try:
@@ -56,16 +63,26 @@ class Batch:
         before = stamp(self.folder.table(job.block))
         old = self._earlier(job.block)
         new = brought_up_to_date(job, None if self.fresh else old, self.settings)
-        self._refuse_misfit(old, new)
+        if not self.grid_voted:
+            self._refuse_misfit(old, new)
         if claim and (name := self.folder.claim([job.source])[0]) != job.block:  # another run was quicker
             return self.update(replace(job, block=name))
         with self.folder.locked():
             undisturbed = stamp(self.folder.table(job.block)) == before
-            set_aside = self.folder.store(job.block, new) if undisturbed and new is not old else None
+            set_aside = (
+                self.folder.store(job.block, new, keep=not self.second_pass)
+                if undisturbed and new is not old
+                else None
+            )
         if not undisturbed:  # a review or another run has saved this block in the meantime
             return self.update(job)
         self.finish(self.folder, job.block, new)
-        return _Outcome(BlockRow.of(job.block, new), new is old, set_aside)
+        return _Outcome(
+            BlockRow.of(job.block, new),
+            new is old,
+            set_aside,
+            new.provenance.grid_found and not is_corrected(new),
+        )
 
     def attempt(self, job: Job) -> _Outcome:
         try:
@@ -73,7 +90,53 @@ class Batch:
         except Exception as error:  # one block fails alone, whatever the cause
             kept = " The table of an earlier run is kept." if stamp(self.folder.table(job.block)) else ""
             source = printable(job.source.path.name)
-            return _Outcome(BlockRow(job.block, Status.FAILED, explain(error) + kept, source=source))
+            row = BlockRow(job.block, Status.FAILED, explain(error) + kept, source=source)
+            return _Outcome(row, grid_open=isinstance(error, UnclearGridError))
+
+    def _with_sisters(self, work: tuple[Job, list[str]]) -> _Outcome | None:
+        job, sisters = work
+        with suppress(PetlutError, OSError):  # the block then stays in doubt
+            tables = [load_table(self.folder.table(block)) for block in (job.block, *sisters)]
+            if start := agreed_start(tables[0], tables[1:]):
+                return self.update(replace(job, start=start))
+        return None
+
+    def _consulted(self, jobs: Sequence[Job], outcomes: list[_Outcome], cores: int | None) -> list[_Outcome]:
+        """The outcomes once the blocks have voted on the grid, and have started those that are in doubt."""
+        by_block, again = (
+            {each.row.block: each for each in outcomes},
+            replace(self, fresh=False, second_pass=True),
+        )
+
+        def record(later: Sequence[_Outcome | None], what: str) -> None:
+            for each in filter(None, later):
+                by_block[each.row.block] = each._replace(set_aside=by_block[each.row.block].set_aside)
+                _log.info("%s: %s.", each.row.block, what)
+
+        if usual := usual_grid([each.row for each in outcomes]):
+            outvoted = [
+                job
+                for job, (row, _, _, grid_open) in zip(jobs, outcomes, strict=True)
+                if grid_open and (not row.grid or lacks_an_edge(Lattice.of(row.grid), usual))
+            ]
+            settings = replace(self.settings, recipe=replace(self.settings.recipe, grid=usual))
+            voted = replace(again, settings=settings, grid_voted=True)
+            record(
+                run_all("Regridding", voted.attempt, outvoted, cores),
+                f"taken to be {usual}, as most blocks are",
+            )
+        rows = [each.row for each in by_block.values()]
+        sisters = {grid: witnesses(rows, grid) for grid in {row.grid for row in rows}}
+        doubted = [
+            (job, sisters[row.grid])
+            for job, (row, reused, _, _) in zip(jobs, by_block.values(), strict=True)
+            if row.status == Status.REVIEW and sisters[row.grid] and not reused and not job.like
+        ]
+        record(
+            run_all("Restarting", again._with_sisters, doubted, cores),
+            "numbered with the help of its sisters",
+        )
+        return list(by_block.values())
 
     def _likes(self, like: Path | None, names: Sequence[str], sources: Sequence[Source]) -> list[Path | None]:
         if like is None or not like.is_dir():
@@ -137,7 +200,9 @@ class Batch:
             for name, source, table in zip(names, sources, likes, strict=True)
         ]
         outcomes = (
-            [self.update(jobs[0], claim=True)] if alone else run_all("Calibrating", self.attempt, jobs, cores)
+            [self.update(jobs[0], claim=True)]
+            if alone
+            else self._consulted(jobs, run_all("Calibrating", self.attempt, jobs, cores), cores)
         )
         blocks = [outcome.row.block for outcome in outcomes]
         if renamed := [(s.path, block) for s, block in zip(sources, blocks, strict=True) if block != s.stem]:

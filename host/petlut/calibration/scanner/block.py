@@ -29,6 +29,7 @@ class Job:
     like: Path | None
     like_is_own: bool  # an earlier table of this block, and not a sister's
     pins: Pins
+    start: Calibration | None = None  # a fit that sister blocks have led to
 
 
 def _recipe(job: Job, settings: Settings, known: list[Calibration], data: Data, input_digest: str) -> Recipe:
@@ -70,7 +71,9 @@ def brought_up_to_date(job: Job, old: Calibration | None, settings: Settings) ->
 
     recipe = _recipe(job, settings, [table for table in (new_like, old) if table], data, input_digest)
     rule = RULES[
-        what_is_new(old, recipe, input_digest, recipe.digest(data, like_digest), new_pins=bool(pins))
+        what_is_new(
+            old, recipe, input_digest, recipe.digest(data, like_digest), guided=bool(pins or job.start)
+        )
     ]
     if old and not rule.fits:
         return old
@@ -84,7 +87,7 @@ def brought_up_to_date(job: Job, old: Calibration | None, settings: Settings) ->
     marked = new_like if job.like_is_own else None
     corrections = _corrections(rule, heir, marked, flood_shape(data) or (side, side), pins)
     recipe = replace(recipe, method=method_for(corrections, recipe.method))
-    new = recipe.fit(data, like, corrections)
+    new = recipe.fit(data, job.start or like, corrections)
     if heir and rule.pins == Fate.FOLLOW and (moved := followed(heir, new, pins)) != new.corrections:
         new = recipe.fit(data, new, moved)
 
@@ -99,6 +102,7 @@ def brought_up_to_date(job: Job, old: Calibration | None, settings: Settings) ->
         pinned_by_file=tuple(sorted(pins)) or earlier.pinned_by_file,
         window_kev=None if recipe.window_kev == Energy.window_kev else recipe.window_kev,
         emitter=recipe.source,
+        grid_found=settings.recipe.grid is None and not like_digest and (not heir or earlier.grid_found),
         first_centres=earlier.first_centres if unmoved and not new_like else (),
         first_doubtful=earlier.first_doubtful if unmoved and not new_like else (),
     )

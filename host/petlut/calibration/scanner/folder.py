@@ -27,7 +27,6 @@ from petlut.calibration.scanner.sources import (
     stated_options,
 )
 from petlut.calibration.scanner.summary import BlockRow
-from petlut.calibration.scanner.summary import worst_first as worst_first
 from petlut.formats.listing import natural
 from petlut.formats.options import InputOptions
 from petlut.formats.text.delimited import write_table
@@ -79,10 +78,10 @@ class TableFolder:
         lock = FileLock(self._ledger.with_name("lock").resolve(), is_singleton=True)
         return lock.acquire(poll_interval=_POLL_SECONDS)
 
-    def store(self, block: str, result: Calibration) -> str | None:
+    def store(self, block: str, result: Calibration, *, keep: bool = True) -> str | None:
         """Save a block's table. The one that it replaces is kept, and this returns where in the folder."""
         table, copy, contents = self.table(block), None, table_bytes(result)
-        if table.exists() and (old := table.read_bytes()) != contents:
+        if keep and table.exists() and (old := table.read_bytes()) != contents:
             copy = f"earlier/{block}-{hashlib.sha256(old).hexdigest()[:8]}{SUFFIX}"
             write_atomically(self.path / copy, old)
         write_atomically(table, contents)

@@ -42,7 +42,7 @@ RULES = {
 
 
 def what_is_new(
-    old: Calibration | None, recipe: Recipe, input_digest: str, recipe_digest: str, *, new_pins: bool
+    old: Calibration | None, recipe: Recipe, input_digest: str, recipe_digest: str, *, guided: bool
 ) -> Brings:
     """The last row of `RULES` that applies. `old` is None for a first run and for a fresh one."""
     if old is None:
@@ -51,7 +51,7 @@ def what_is_new(
         return Brings.GRID
     if input_digest != old.provenance.input:
         return Brings.DATA
-    if recipe_digest == old.provenance.recipe and not new_pins:
+    if recipe_digest == old.provenance.recipe and not guided:
         return Brings.NOTHING
     if recipe.readout not in (old.readout, reusable_readout(old)):
         return Brings.READOUT
