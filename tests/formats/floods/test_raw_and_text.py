@@ -76,6 +76,11 @@ def test_a_list_of_bins(tmp_path, flood, place, sparse):
     assert np.array_equal(read_flood(listed(tmp_path / "a.csv", flood, place, keep, "X,Y,Count")), flood)
 
 
+def test_a_list_may_have_units_and_other_columns(tmp_path, flood):
+    path = listed(tmp_path / "a.csv", flood, header="x,y,counts,remark\nmm,mm,-,")
+    assert np.array_equal(read_flood(path), flood)
+
+
 def test_a_list_whose_size_is_in_doubt_is_refused(tmp_path, flood):
     path, small = tmp_path / "a.csv", flood[14:114, 14:114]
     for arguments, message in (

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from petlut.formats.floods.matrix import check_whole
 from petlut.formats.floods.stacks import SIDES
 from petlut.formats.text.delimited import Table, key, read_table
+from petlut.formats.text.numbers import is_number
 from petlut.support.arrays import Floats
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
@@ -28,8 +30,12 @@ Bins = NDArray[np.intp]
 
 
 def is_bin_list(header: Iterable[str]) -> bool:
-    """Whether these are x, y and counts, with at most an unnamed column of row numbers."""
-    return sorted(_ALIASES.get(key(name), key(name)) for name in header if name) == sorted(_COLUMNS)
+    """Whether these are x, y and counts. Beside other columns, only that very word makes them a flood."""
+    names = {key(name) for name in header if name}
+    meant = {_ALIASES.get(name, name) for name in names}
+    return meant >= set(_COLUMNS) and (
+        len(names) == len(_COLUMNS) or ("counts" in names and "energy" not in names)
+    )
 
 
 def _steps(table: Table, name: str, values: Floats) -> Bins:
@@ -67,6 +73,8 @@ def _numbered(
 def read_bin_list(path: PathLike, shape: tuple[int, int] | None = None) -> Floats:
     """The flood `[y, x]`. Coordinates are in any unit if every bin is listed, and else are bin numbers."""
     table = read_table(path, _COLUMNS, aliases=_ALIASES)
+    if len(table) > 1 and not any(map(is_number, table.rows[0].cells)):  # a row of units
+        table = replace(table, rows=table.rows[1:])
     places, counts = [table.numbers(name) for name in "yx"], table.numbers("counts")
     bins = [_steps(table, name, values) for name, values in zip("yx", places, strict=True)]
     size = (int(bins[0].max()) + 1, int(bins[1].max()) + 1)
