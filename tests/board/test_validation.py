@@ -136,6 +136,11 @@ def test_a_check_that_could_not_be_made_is_no_pass(cli, table, detector, events,
         )
 
 
+def test_a_table_without_a_flood_cannot_be_held_against_events(table, events):
+    result = judged(import_table(table.table, table.lattice), events)
+    assert (result.verdict, "has no flood" in result.reason) == ("undecided", True)
+
+
 def test_two_layers_are_flashed_validated_read_back_and_listed(board, tmp_path):
     block = make_block(FAMILIES["layers8"].with_grid("4x4+3x3"), 0)
     table = petlut.calibrate(block.flood(200_000), block.lattice)

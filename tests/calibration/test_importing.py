@@ -144,6 +144,7 @@ def test_a_table_is_judged_against_its_flood_and_kept_bin_for_bin(own, cells):
 
     for lut, flood, doubt in (
         (np.pad(cells[:, :-10], ((0, 0), (10, 0)), "edge"), own.flood, "another crystal's cell"),
+        (np.pad(cells[:-4, :-4], ((4, 0), (4, 0)), "edge"), own.flood, "far from the flood's valleys"),
         (cells, own.flood.T, "transposed"),
         (np.where(np.indices(cells.shape)[0] % 2, cells, -1), own.flood, "to no crystal"),
     ):

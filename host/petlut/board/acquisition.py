@@ -287,9 +287,8 @@ def _reading_out(
     board.load(block, wanted, Holding.READOUT)
     try:
         yield wanted
-        board.start(
-            block, Collect(0), 0
-        )  # A later fetch would take this flood for one of the block's readout.
+        # The flood is cleared, because a later fetch would take it for one of the block's own readout.
+        board.start(block, Collect(0), 0)
     finally:
         try:
             board.load(block, held, max(state.holding, Holding.READOUT))
