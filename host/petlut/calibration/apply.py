@@ -12,7 +12,14 @@ from numpy.typing import NDArray
 
 from petlut.calibration.model.table_file import load_table
 from petlut.calibration.result import Calibration, Status
-from petlut.calibration.spectra.answers import ANSWER, Lookup, Tally, by_block
+from petlut.calibration.spectra.answers import (
+    ANSWER,
+    Lookup,
+    Tally,
+    in_rank_order,
+    ranks_by_block,
+    restore_order,
+)
 from petlut.calibration.spectra.conversion import check_inputs, other_unit, sample_of, settled
 from petlut.contract.readout import Readout
 from petlut.formats.events import Recording, Rows, blocks_of
@@ -160,14 +167,17 @@ class _Answerer:
                 self.applied.add(lookup.answer(rows.inputs, answers))
             return
         blocks = blocks_of(rows, events.roles.blocks, events.path)
-        places, starts = by_block(blocks.number, blocks.size)
-        inputs, bounds = rows.inputs.take(places, axis=0), starts.tolist()
+        ranks, starts = ranks_by_block(blocks.number, blocks.size)
+        inputs, found, bounds = (
+            in_rank_order(rows.inputs, ranks),
+            np.zeros(len(ranks), ANSWER),
+            starts.tolist(),
+        )
         for number in np.flatnonzero(np.diff(starts)).tolist():
             own = slice(bounds[number], bounds[number + 1])
             if lookup := self._lookup(events, blocks.label(number), inputs[own]):
-                self.applied.add(lookup.answer(inputs[own], answers, places[own]))
-            else:
-                answers[places[own]] = np.zeros(1, ANSWER)
+                self.applied.add(lookup.answer(inputs[own], found[own]))
+        restore_order(found, ranks, answers)
 
     def records(self, events: Events, into: Records | None = None) -> Iterator[Records]:
         """Each chunk's other columns and answers. An array's answers can go straight `into` another."""

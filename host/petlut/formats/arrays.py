@@ -142,7 +142,8 @@ class Flat(Stored):
 
     def _read(self, index: Index) -> NDArray[Any]:
         mapped = np.memmap(self.path, self.dtype, "r", self.offset, self.shape, "F" if self.fortran else "C")
-        return np.array(mapped[index])
+        # As plain bytes, records are copied whole rather than field by field.
+        return np.array(mapped[index].view(f"V{self.dtype.itemsize}")).view(self.dtype)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A board's answers to events, worked out by compiled kernels with the contract's own arithmetic."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -41,7 +42,6 @@ class _Scale(NamedTuple):
 @kernel
 def _answer(
     answers: NDArray[np.void],
-    places: NDArray[np.uint32] | None,
     codes: NDArray[np.uint16],
     wiring: Wiring,
     bits: int,
@@ -72,23 +72,54 @@ def _answer(
             flags[k] = np.int64(total[k] == 0) | np.int64(known) << 8 | np.int64(inside) << 16
             invalid, identified, in_window = invalid + (total[k] == 0), identified + known, in_window + inside
         for k in range(count):
-            answer = answers[np.uint64(start + k if places is None else places[start + k])]
+            answer = answers[np.uint64(start + k)]
             answer.numbers, answer.first_flags, answer.last_flag = numbers[k], flags[k], flags[k] >> 16
     return invalid, identified, in_window
 
 
 @kernel
-def by_block(numbers: NDArray[np.uint16], size: int) -> tuple[NDArray[np.uint32], NDArray[np.int64]]:
-    """The events' places, block by block and in order within each; and where each block's begin."""
+def ranks_by_block(numbers: NDArray[np.uint16], size: int) -> tuple[NDArray[np.uint32], NDArray[np.int64]]:
+    """Each event's place once they are sorted by block, in order within each; and where each block begins."""
     starts = np.zeros(size + 1, np.int64)
     for number in numbers:
         starts[number + 1] += 1
     starts = np.cumsum(starts)
-    free, places = starts.copy(), np.empty(len(numbers), np.uint32)
+    free, ranks = starts.copy(), np.empty(len(numbers), np.uint32)
     for event, number in enumerate(numbers):
-        places[np.uint64(free[number])] = event
+        ranks[event] = free[number]
         free[number] += 1
-    return places, starts
+    return ranks, starts
+
+
+@kernel
+def _scatter(values: NDArray[Any], ranks: NDArray[np.uint32], into: NDArray[Any]) -> None:
+    for event, rank in enumerate(ranks):
+        for k in range(values.shape[1]):
+            into[rank, k] = values[event, k]
+
+
+def in_rank_order(values: NDArray[Any], ranks: NDArray[np.uint32]) -> NDArray[Any]:
+    """The rows of `values`. Written in this direction, each block's rows are one stream through the cache."""
+    values = np.ascontiguousarray(values)
+    words = values.view(f"u{math.gcd(values[0].nbytes, 8)}")
+    _scatter(words, ranks, into := np.empty_like(words))
+    return into.view(values.dtype)
+
+
+@kernel
+def _gather(answers: NDArray[np.void], ranks: NDArray[np.uint32], into: NDArray[np.void]) -> None:
+    for event, rank in enumerate(ranks):
+        found, answer = answers[rank], into[np.uint64(event)]
+        answer.numbers, answer.first_flags, answer.last_flag = (
+            found.numbers,
+            found.first_flags,
+            found.last_flag,
+        )
+
+
+def restore_order(answers: NDArray[np.void], ranks: NDArray[np.uint32], into: NDArray[np.void]) -> None:
+    """Undo `in_rank_order`, for the answers."""
+    _gather(answers.view(_PACKED), ranks, into.view(_PACKED))
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,10 +149,9 @@ class Lookup:
         readout = table.readout if table.readout.conversion else board
         return cls(readout, bits, ids.ravel(), np.insert(gains, 0, 0), scale)
 
-    def answer(
-        self, values: NDArray[Any], answers: NDArray[np.void], places: NDArray[np.uint32] | None = None
-    ) -> Tally:
-        """Answer events as they were recorded, into the start of `answers`, or into these places of it."""
+    def answer(self, values: NDArray[Any], answers: NDArray[np.void]) -> Tally:
+        """Answer events as they were recorded, into as many `answers`."""
         codes, wiring = self.readout.codes(values), self.readout.wiring
+        self.ids.max()  # read in order, a table comes into the cache several times as fast as bin by bin
         packed = answers.view(_PACKED)
-        return Tally(*_answer(packed, places, codes, wiring, self.bits, self.ids, self.gains, self.scale))
+        return Tally(*_answer(packed, codes, wiring, self.bits, self.ids, self.gains, self.scale))
