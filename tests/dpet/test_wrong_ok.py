@@ -279,3 +279,11 @@ def test_the_references_own_row_holds_only_what_is_so_by_definition(subject, mod
     numbers = {name: value for name, value in row.items() if isinstance(value, float) and not np.isnan(value)}
     exact = {"BPND": 0, "DVR": 1} | ({} if model == "logan-ref" else {"R1": 1})
     assert numbers == exact | {f"{name}_se": 0 for name in exact} and row["flags"] == "reference region"
+
+
+def test_srtm_keeps_a_slow_washout_that_the_scan_only_just_shows(subject):
+    reference = binding(subject, 0)
+    slow = dpet.tissue_curve(subject.frames, subject.blood, K1=0.2, k2=0.007)
+    curves = noisy(np.tile(slow, (40, 1)), subject.frames, 0.2)
+    fits = fitted(subject, "srtm", np.vstack([curves, reference]))
+    assert np.median(fits.values["BPND"]) == pytest.approx(0.15 / 0.007 - 1, rel=0.1)

@@ -35,6 +35,8 @@ _ANY = (-math.inf, math.inf)
 K1 = Quantity("K1", _FLOW)
 # Water leaves renal cortex, the best-perfused tissue, at about 4 a minute.
 K2 = Quantity("k2", _RATE, plausible=(0.0, 5.0))
+# Beside a second compartment, a faster one than this only mimics blood.
+K2_OF_TWO = Quantity("k2", _RATE, plausible=(0.0, 2.0))
 K3 = Quantity("k3", _RATE, plausible=K2.plausible)
 K4 = Quantity("k4", _RATE, plausible=K2.plausible)
 # Brain holds about 0.05 of blood, lung about 0.15 and liver about 0.25.
@@ -103,7 +105,7 @@ _MODELS = (
         "2tcm",
         "two tissue compartments",
         Input.BLOOD,
-        (K1, K2, K3, K4, VB),
+        (K1, K2_OF_TWO, K3, K4, VB),
         (VT, BPND, KI),
         "compartments:two_tissues",
         _OF_BLOOD,
@@ -112,7 +114,7 @@ _MODELS = (
         "2tcm-irr",
         "two tissue compartments, irreversible",
         Input.BLOOD,
-        (K1, K2, K3, VB),
+        (K1, K2_OF_TWO, K3, VB),
         (KI,),
         "compartments:irreversible",
         _OF_BLOOD,

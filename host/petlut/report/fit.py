@@ -50,7 +50,7 @@ def _charts(result: "RegionFit", row: int) -> list[Chart]:
             _chart(_MINUTES, activity, *points, _series("line", minutes[used], fitted)),
             _chart(
                 _MINUTES,
-                f"weighted residual, {activity}",
+                "weighted residual",
                 _series("points", minutes[used], residuals, _MEASURED),
             ),
         ]

@@ -13,7 +13,7 @@ from petlut.dpet.kinetics.search import FAST, FAST_RATE, KNOWN, PARAMETERS, SLOW
 from petlut.dpet.models import Model
 from petlut.dpet.study.frames import Frames
 from petlut.dpet.study.input_function import InputFunction, frame_means
-from petlut.support.arrays import Floats, Mask
+from petlut.support.arrays import Floats
 from petlut.support.errors import InputError
 
 MAX_DELAY = 60.0
@@ -87,8 +87,9 @@ def spare_frames(model: Model, frames: Frames, unknowns: int) -> int:
     return int(used - unknowns)
 
 
-def too_slow(rates: Floats, frames: Frames) -> Mask:
-    return np.asarray(rates * frames.end[-1] / 60 < 1 / _SLOWEST_SEEN)
+def slowest_seen(frames: Frames) -> float:
+    """The slowest rate, per minute, that the scan is long enough to show."""
+    return float(60 / (_SLOWEST_SEEN * frames.end[-1]))
 
 
 def driven_by(blood: InputFunction, frames: Frames, delay: float) -> tuple[Floats, Floats, Floats]:
@@ -171,7 +172,7 @@ def in_own_terms(
     flags = [_bound_flags(form, solution, curve) for curve in range(len(fitted))]
     if form.washout is not None:
         at_bound = solution.at_lower[:, [SLOW, form.washout]].any(axis=1)
-        for curve in np.flatnonzero(too_slow(solution.points[:, form.washout], frames) & ~at_bound):
+        for curve in np.flatnonzero((solution.points[:, form.washout] < slowest_seen(frames)) & ~at_bound):
             flags[curve].append(TOO_SLOW)
     used = frames.weights > 0
     return Fits(

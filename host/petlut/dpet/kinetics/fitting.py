@@ -91,7 +91,9 @@ def _widened(fits: Fits, other: Fits) -> Fits:
 def _with_gaps(fits: Fits, curves: Floats, frames: Frames, source: Source, settings: Settings) -> Fits:
     """The fit bridges gaps with straight lines. Fit again with curved ones, and see how much that changes."""
     model, gaps = fits.description, Gaps(frames)
-    if not (model.integrates_tissue and gaps):
+    if not gaps:
+        return fits
+    if not model.integrates_tissue:
         # The blood spans a gap, but a model of the whole curve cannot be tested on a stretch that is missing.
         for flags in fits.flags if gaps.hide_the_shape and not model.linear else []:
             flags.append(gaps.flag)

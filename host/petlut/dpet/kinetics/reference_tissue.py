@@ -12,8 +12,8 @@ from petlut.dpet.kinetics.compartments import (
     Outcomes,
     curves_at,
     in_own_terms,
+    slowest_seen,
     spare_frames,
-    too_slow,
 )
 from petlut.dpet.kinetics.exponentials import FASTEST_USUAL_RATE, Solution, handicap, solve
 from petlut.dpet.kinetics.forward import responses
@@ -51,7 +51,7 @@ def srtm(model: Model, curves: Floats, frames: Frames, reference: Floats) -> Fit
     spare_frames(model, frames, _SRTM_UNKNOWNS)
     driving = (*through_frames(frames, reference), reference)
     wide, usual = _SRTM.limits(), _SRTM.limits()
-    usual[:, FAST_RATE] = min(60 / frames.end[-1], FASTEST_USUAL_RATE / 2), FASTEST_USUAL_RATE
+    usual[:, FAST_RATE] = min(slowest_seen(frames), FASTEST_USUAL_RATE / 2), FASTEST_USUAL_RATE
     free, held = (solve(curves, frames, *driving, bounds) for bounds in (wide, usual))
     better = free.wrss * handicap(frames, wide) < held.wrss
     for part in fields(Solution):
@@ -130,7 +130,9 @@ def srtm2(
     }
     flags = [
         ["BPND at bound"] if at_end else [TOO_SLOW] * bool(slow)
-        for at_end, slow in zip(np.isin(log_rate, _LOG_RATES[[0, -1]]), too_slow(rate, frames), strict=True)
+        for at_end, slow in zip(
+            np.isin(log_rate, _LOG_RATES[[0, -1]]), rate < slowest_seen(frames), strict=True
+        )
     ]
     fitted, used = r1[:, None] * shape, frames.weights > 0
     return Fits(

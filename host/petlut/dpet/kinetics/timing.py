@@ -9,6 +9,7 @@ from petlut.support.arrays import Floats
 # Seconds. Shorter gaps are a scanner's dead time, and a tracer takes longer than this to reach a tissue.
 _SHORTEST_GAP, _ARRIVAL = 5.0, 30.0
 _PIECES_OF_A_GAP, _FRAMES_FOR_A_SLOPE = 6, 3
+_ALONG_A_GAP = np.linspace(0, 1, _PIECES_OF_A_GAP + 1)
 # Curves change on the scale of the time since injection, so a long gap that multiplies it may hide a peak.
 _BLIND_SECONDS, _BLIND_FACTOR = 120.0, 2.5
 
@@ -27,11 +28,11 @@ class Gaps:
 
     def __init__(self, frames: Frames) -> None:
         self._frames = frames
-        since = np.maximum(np.r_[_ARRIVAL, frames.end[:-1]], 0)
+        since = np.maximum(np.append(_ARRIVAL, frames.end[:-1]), 0)
         self._before = np.flatnonzero(frames.start - since > _SHORTEST_GAP)
         """The frame that follows each gap."""
         self._start, self._end = since[self._before], frames.start[self._before]
-        self._edges = np.linspace(self._start, self._end, _PIECES_OF_A_GAP + 1).T
+        self._edges = self._start[:, None] + np.outer(self._end - self._start, _ALONG_A_GAP)
         self._places = np.repeat(self._before, _PIECES_OF_A_GAP)
 
     def __bool__(self) -> bool:
@@ -112,10 +113,11 @@ def starts_too_late(curves: Floats, frames: Frames, blood: InputFunction | None,
     following = (frames.start < frames.start[first + 1] + _FOLLOWING_SECONDS) & (
         np.arange(len(frames)) > first
     )
-    level = np.average(curves[:, following], axis=1, weights=frames.duration[following])
+    level = curves @ (following * frames.duration) / (following @ frames.duration)
     witnesses = level > max(_FAINTEST_WITNESS * level.max(), 0)
+    shares = np.sort(curves[witnesses, first] / level[witnesses])
     # Blood pools peak in the first frame, so the slower regions decide.
-    share = np.quantile(curves[witnesses, first] / level[witnesses], 0.25) if witnesses.any() else 0.0
+    share = shares[len(shares) // 4] if len(shares) else 0.0
     if share < _RISE_SEEN:
         return False
     unseen = share > np.clip(1 - _HALF_A_RISE / frames.end[first], _RISE_SEEN, _RISE_UNSEEN)

@@ -1,5 +1,7 @@
 """When each frame of a scan was taken, and how much it counts in a fit."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -107,7 +109,7 @@ class Frames:
         rate = np.log(2) / self.half_life
         return np.exp(-rate * self.start) * -np.expm1(-rate * self.duration) / (rate * self.duration)
 
-    @property
+    @cached_property
     def weights(self) -> Floats:
         """The given weights, or else duration times decay, scaled to a mean of one."""
         if self.weight is not None:
