@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 _MOST_ABSENT = 0.5  # the share of crystals without a bin beyond which the grid must be wrong
 _MANY_ABSENT = 0.15
-_MOST_EXCESS = 0.08  # the share of events that the table may misplace beyond what the flood's own table does
+_MOST_EXCESS = 0.03  # the share of events that the table may misplace beyond what the flood's own table does
 _MOST_DROPPED = 0.25  # the share of counts that may fall in bins of no crystal
 
 
