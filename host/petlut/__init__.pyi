@@ -9,6 +9,8 @@ from .board.flashing import readback as readback
 from .board.manifest import flash_boards as flash_boards
 from .board.manifest import read_manifest as read_manifest
 from .board.validation import validate as validate
+from .calibration.apply import apply as apply
+from .calibration.apply import apply_to_file as apply_to_file
 from .calibration.calibrator import calibrate as calibrate
 from .calibration.comparison import Comparison as Comparison
 from .calibration.comparison import compare_tables as compare_tables
