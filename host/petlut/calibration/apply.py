@@ -73,7 +73,7 @@ def _named(tables: Tables) -> dict[str, Calibration | Path]:
 
 def _ending(name: str) -> str:
     """A name in which 7 and 007 are alike, with a separator before each number."""
-    return "_" + re.sub(r"[-_ ]*(?<!\d)0*(\d+)", r"_\1", name).lstrip("_")
+    return "_" + re.sub(r"[-_ ]*(?<!\d)0*(\d+)", r"_\1", re.sub(r"[/\\?]", "_", name)).lstrip("_")
 
 
 class _Answerer:

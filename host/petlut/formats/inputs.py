@@ -75,7 +75,8 @@ def _text_layout(path: Path, options: InputOptions) -> TextLayout:
         numbers = cells[cells[0] == "" :]  # as pandas heads unnamed columns, without and with its index
         if SENSORS[0] <= len(numbers) <= columns.MOST_COLUMNS and numbers == [*map(str, range(len(numbers)))]:
             return layout._replace(header=layout.body[0], body=layout.body[1:])
-    if layout.header and layout.body and not any(is_number(c) or is_hex(c) for c in layout.body[0].cells):
+    first = layout.body[0].cells if layout.header and layout.body else []
+    if first and not any(is_number(cell) or is_hex(cell) or cell.lower() == "nan" for cell in first):
         return layout._replace(body=layout.body[1:])  # a row of units
     return layout
 

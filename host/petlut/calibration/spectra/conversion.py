@@ -15,7 +15,8 @@ from petlut.formats.recordings.chunks import Events, as_events, chunks_of
 from petlut.support.arrays import Floats
 from petlut.support.errors import InputError
 
-_SAMPLE_EVENTS = 50_000
+_SAMPLE_EVENTS = 30_000  # and up to twice as many
+_SAMPLED_EVENTS = 1 << 21
 _MOST_NAMED = 6
 _RARE = 0.001  # of the events: fewer than this may be corrupt, and so decide nothing
 _USUAL_TOP = 0.99  # the quantile of a charge that is below the pile-up
@@ -33,17 +34,19 @@ _MOST_LEVELS = (
 
 
 def sample_of(events: Events) -> Floats:
-    """Some events that have every value: from all over an array, or from the start of a recording."""
-    if isinstance(events, np.ndarray) and events.ndim == 2 and events.dtype.kind in "iuf":
-        rows = events[:: max(len(events) // _SAMPLE_EVENTS, 1)]
-    else:
-        parts, count = [], 0
-        for chunk in chunks_of(events):
-            parts.append(chunk[:_SAMPLE_EVENTS].copy())
-            if (count := count + len(chunk)) >= _SAMPLE_EVENTS:
-                break
-        rows = np.concatenate(parts) if parts else np.empty((0, 0))
-    return rows[np.isfinite(rows).all(axis=1)].astype(np.float64)
+    """Some events that have every value, from all over an array, or over the first part of a recording."""
+    if isinstance(events, np.ndarray) and events.ndim == 2:
+        events = events[:: max(len(events) // _SAMPLE_EVENTS, 1)]
+    parts, count, stride = [], 0, 1
+    for chunk in chunks_of(events):
+        count += len(chunk)
+        while count > 2 * stride * _SAMPLE_EVENTS:
+            parts, stride = [part[::2] for part in parts], 2 * stride
+        parts.append(chunk[::stride].astype(np.float64))
+        if count >= _SAMPLED_EVENTS:
+            break
+    rows = np.concatenate(parts) if parts else np.empty((0, 0))
+    return rows[np.isfinite(rows).all(axis=1)]
 
 
 def check_inputs(events: Events, count: int, readout: Readout) -> None:

@@ -81,7 +81,8 @@ def flood_from_events(
     Values that are not ADC codes become codes first, as in `calibrate_events`.
     """
     side = 1 << checked_bits(bits)
-    if not readout.pedestals_stated:  # unlike a table's, this readout may still be completed
+    plain = isinstance(events, np.ndarray) and events.dtype == np.uint16 and readout == readout.of_codes
+    if not (plain or readout.pedestals_stated):  # unlike a table's, this readout may still be completed
         readout = settled(events, readout, recable=False)
     flood = np.zeros((side, side), np.int64)
     for chunk in checked_chunks(events, readout, "Flood"):

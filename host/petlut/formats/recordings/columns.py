@@ -39,7 +39,9 @@ _NUMBERED = re.compile(r"(.*?)(\d+|[abcd])")
 _NOT_CHARGES = re.compile(r"(t|ts|tdc|time.*|.*stamp|flags?|id)_?")
 _BLOCK = re.compile(r"(block|blk)_?(id|no|nr|num|number|index|idx)?")
 _ASSEMBLY = re.compile(r"(module|detector|det)_?(id|no|nr|num|number|index|idx)?")
-_CLOCK_RISES = 0.8  # of a column's steps; a charge rises in half, and a block's number in few
+_LEAST_TICKS = 0.02  # of the rows, in which a clock rises; the number of a block, if sorted, rises in fewer
+_MOST_DISORDER = 0.25  # how often a clock falls, for each time that it rises; a charge does both as often
+_FEWEST_ROWS = 200  # that overrule the usual number of inputs
 
 
 class Inputs(NamedTuple):
@@ -112,12 +114,15 @@ def named_inputs(path: Path, names: Sequence[str], options: InputOptions) -> Inp
 
 
 def unnamed_inputs(sample: NDArray[Any], options: InputOptions, blocks: Sequence[int] = ()) -> Inputs:
-    """All columns of these first rows but `blocks`, and where there are too many, but the time stamps."""
+    """All columns of these first rows but `blocks`, and but those that keep rising, as time stamps do."""
     columns = [k for k in range(sample.shape[1]) if k not in blocks]
-    if len(columns) == len(options.input_names or CORNERS) or len(sample) < 2:
+    right_number = len(columns) == len(options.input_names or CORNERS)
+    if right_number and (options.input_names or len(sample) < _FEWEST_ROWS):
         return Inputs(columns)
-    rising = np.mean(sample[1:] > sample[:-1], axis=0)
-    return Inputs([k for k in columns if rising[k] < _CLOCK_RISES])
+    rises, falls = np.sum(sample[1:] > sample[:-1], axis=0), np.sum(sample[1:] < sample[:-1], axis=0)
+    clocks = (rises > _LEAST_TICKS * len(sample)) & (falls <= _MOST_DISORDER * rises)
+    rest = [k for k in columns if not clocks[k]]
+    return Inputs(columns if right_number and len(rest) < SENSORS[0] else rest)
 
 
 def block_columns(path: Path, names: Sequence[str], options: InputOptions) -> list[int]:

@@ -111,7 +111,7 @@ def _matrix_inputs(table: Sequence[Column], members: list[int], options: InputOp
     path, names = first.array.path, [table[k].name for k in members]
     if options.columns:
         found = columns.named_inputs(path, names, options)
-    elif len(members) == len(options.input_names or CORNERS) or not first.array.shape[first.axis]:
+    elif not first.array.shape[first.axis]:
         return Inputs(members)
     else:
         part = next(first.array.parts(first.axis, _SAMPLE_ROWS))
