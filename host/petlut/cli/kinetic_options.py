@@ -84,6 +84,8 @@ def add_kinetic_options(parser: argparse.ArgumentParser, *, model_required: bool
     add = parser.add_argument_group(
         "input", "Most of these supply or override what sidecars say."
     ).add_argument
+    add("--names", type=Path, metavar="TABLE", help="of the labels: index and name, or a colour table")
+    add("--keep-motion", action="store_true", help="flag frames in which the head moved; do not realign them")
     add("--mask", type=Path, metavar="IMAGE", help="use only the voxels inside this image")
     add("--sidecar", type=Path, metavar="JSON", help="the scan's BIDS sidecar (default: found by name)")
     add("--frames", type=Path, metavar="TABLE", help="frame_start, frame_end and optionally weight")

@@ -1,33 +1,34 @@
 """Segment a dynamic PET image from seeds, and fit each region's kinetics.
 
-Writes the labels, their probabilities and entropy, each region's curve, the parameter table and a report.
+Writes the labels, their uncertainty, what they leave unexplained, the head's motion, each region's curve, the
+parameter table and a report.
 """
 
 import argparse
 from pathlib import Path
 
 from petlut.cli.kinetic_options import add_kinetic_options, kinetic_options
-from petlut.dpet.segmentation.methods import METHODS
+from petlut.dpet.segmentation.methods import DEFAULT, METHODS
 from petlut.support.errors import Exit, InputError
+from petlut.support.files import replacing_together
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("pet", type=Path, metavar="PET", help="a 4D NIfTI image, with its BIDS sidecar beside it")
+    add("pet", type=Path, metavar="PET", help="a 4D NIfTI or MGH image, with its BIDS sidecar beside it")
     add(
         "--seeds",
         required=True,
         type=Path,
-        help="a label image (0 is unlabelled), or a table of points: x, y, z in mm or i, j, k in voxels, "
-        "with a label or a name",
+        help="a label image (0 is unlabelled), a table of named points, or 3D Slicer's .mrk.json or .fcsv; "
+        "petlut seed makes them",
     )
     add("-o", "--output", required=True, type=Path, metavar="DIR", help="the folder for the results")
     add(
         "--method",
         choices=METHODS,
         type=str.lower,
-        help="; ".join(f"{name}: {what}" for name, what in METHODS.items())
-        + " (default: deblur with --fwhm, and otherwise rwsl-km)",
+        help="; ".join(f"{name}: {what}" for name, what in METHODS.items()) + f" (default: {DEFAULT})",
     )
     add(
         "--background",
@@ -56,8 +57,9 @@ def run(args: argparse.Namespace) -> int:
         mask=args.mask,
         **kinetic_options(args),
     )
-    result.save(args.output)
-    write_report(result, args.output / "report.html")
+    with replacing_together():
+        result.save(args.output)
+        write_report(result, args.output / "report.html")
     print(result.parameters.summary())
     print(f"Wrote the labels, curves and parameters to {args.output}; see {args.output / 'report.html'}.")
     return Exit.DONE

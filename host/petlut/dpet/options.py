@@ -48,7 +48,14 @@ class RegionOptions(TypedDict, total=False):
     volumes: PathLike | None
 
 
-class KineticOptions(ScanOptions, BloodOptions, ModelOptions, RegionOptions, total=False):
+class ImageOptions(TypedDict, total=False):
+    """`names` names the labels or seeds. With `keep_motion`, frames that moved are flagged, not realigned."""
+
+    names: Mapping[int, str] | PathLike | None
+    keep_motion: bool | None
+
+
+class KineticOptions(ScanOptions, ImageOptions, BloodOptions, ModelOptions, RegionOptions, total=False):
     pass
 
 

@@ -11,14 +11,14 @@ from pathlib import Path
 import numpy as np
 
 from petlut.dpet.options import lone_name
-from petlut.dpet.study import bids
+from petlut.dpet.study import bids, label_names
 from petlut.dpet.study.blood_tables import other_recordings
 from petlut.dpet.study.dataset import reference_table
 from petlut.dpet.study.volumes import EQUAL, table_beside
 
 Setting = str | int | float | bool | list["Setting"] | dict[str, "Setting"]
 
-_FILE_KEYWORDS = ("seeds", "labels", "mask", "blood", "sidecar", "frames", "volumes")
+_FILE_KEYWORDS = ("seeds", "labels", "mask", "blood", "sidecar", "frames", "volumes", "names")
 _IN_MEMORY = "(given in memory)"
 
 
@@ -32,7 +32,11 @@ class Record:
 
     def command_line(self) -> str | None:
         """The same call for a POSIX shell, less its outputs; None if an input was no file."""
-        if not self.command or _IN_MEMORY in self.settings.values() or "names" in self.settings:
+        if (
+            not self.command
+            or _IN_MEMORY in self.settings.values()
+            or isinstance(self.settings.get("names"), dict)
+        ):
             return None
         (_, source), *options = self.settings.items()
         words = [word for name, value in options for word in _words(f"--{name.replace('_', '-')}", value)]
@@ -91,7 +95,7 @@ def files_read(settings: Mapping[str, Setting]) -> Iterator[Path]:
                 recordings = [file, *([] if "blood_as_given" in settings else other_recordings(file))]
                 yield from recordings + [bids.beside(each, ".json") for each in recordings]
             elif name in ("labels", "seeds"):
-                yield bids.beside(file, ".tsv")
+                yield from [] if "names" in settings else filter(None, [label_names.table_beside(file)])
 
 
 def record_of(command: str, **keywords: object) -> Record:

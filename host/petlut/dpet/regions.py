@@ -23,7 +23,7 @@ from petlut.dpet.study import bids
 from petlut.dpet.study.blood import read_blood
 from petlut.dpet.study.dataset import reference_table
 from petlut.dpet.study.input_function import InputFunction
-from petlut.dpet.study.tacs import Doubts, Tacs, read_tacs
+from petlut.dpet.study.tacs import Tacs, read_tacs
 from petlut.dpet.study.units import factor_between
 from petlut.dpet.study.volumes import table_beside, with_volumes
 from petlut.formats.text.delimited import key
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from petlut.dpet.study.dynamic_image import Study
     from petlut.dpet.voxels import ParameterMaps
 
-_IMAGE_SUFFIXES = {".nii", ".img", ".hdr"}
+_IMAGE_SUFFIXES = {".nii", ".img", ".hdr", ".mgz", ".mgh"}
 # Unmixing holds a few double-precision volumes; the maps are six of single precision.
 _WORKING_BYTES_PER_VOXEL = 80
 
@@ -55,22 +55,14 @@ class RegionFit:
 
 def _from_image(
     pet: PathLike, labels: PathLike, fwhm: "Fwhm | None", mask: PathLike | None, options: KineticOptions
-) -> "tuple[Study, Tacs, Doubts]":
+) -> "tuple[Study, Tacs]":
     # A table of curves needs none of the image libraries, which are slow to import.
-    from petlut.dpet.segmentation.unmix import region_curves
+    from petlut.dpet.segmentation.measure import measure_regions
     from petlut.dpet.study.dynamic_image import load_study
-    from petlut.dpet.study.labels import load_labels
 
     scan_options = only(ScanOptions, options)
     study = load_study(pet, mask=mask, working_bytes_per_voxel=_WORKING_BYTES_PER_VOXEL, **scan_options)
-    regions = load_labels(labels, study)
-    measured = region_curves(study.data, regions.data, study.spacing.tolist(), fwhm, study.valid)
-    indices = list(regions.names)
-    curves = np.full((len(indices), len(study.frames)), np.nan)
-    curves[np.searchsorted(indices, measured.labels)] = measured.curves
-    volumes = np.zeros(len(indices))
-    volumes[np.searchsorted(indices, measured.labels)] = measured.voxels * study.spacing.prod() / 1000
-    return study, Tacs(list(regions.names.values()), curves, study.scan, indices, volumes), Doubts()
+    return measure_regions(study, labels, fwhm, options.get("names"), bool(options.get("keep_motion")))
 
 
 def _is_image(path: PathLike) -> bool:
@@ -139,8 +131,7 @@ def fit(
     else:
         for image in (labels, mask):
             _check_subject(source, image)
-        study, tacs, doubts = _from_image(source, labels, fwhm, mask, options)
-        tacs = replace(tacs, doubts=doubts)
+        study, tacs = _from_image(source, labels, fwhm, mask, options)
     may_combine = tacs.volumes is None and (combine or reference is not None)
     if volumes := options.get("volumes") or (table_beside(source) if may_combine else None):
         tacs = with_volumes(tacs, volumes)

@@ -1,6 +1,7 @@
 """Simulate a dynamic PET study of a head, with seeds, blood and the truth.
 
-The FDG phantom is one sagittal slice in 46 frames; the raclopride phantom is a volume in 26.
+The frames come from Poisson sinograms by OSEM. The FDG phantom is one sagittal slice in 46 frames;
+the raclopride phantom is a volume in 26.
 """
 
 import argparse
@@ -17,7 +18,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--noise", type=float, default=10.0, metavar="PERCENT", help="of grey matter, last frame (default 10)"
     )
     add("--fwhm", type=float, default=8.0, metavar="MM", help="the scanner's resolution (default 8)")
-    add("--noise-fwhm", type=float, default=0.0, metavar="MM", help="correlate the noise over this width")
+    add(
+        "--noise-fwhm",
+        type=float,
+        metavar="MM",
+        help="the post-filter, which correlates the noise (default: 0.7 of --fwhm; 0 for --scanner gaussian)",
+    )
+    add(
+        "--scanner",
+        choices=("osem", "gaussian"),
+        default="osem",
+        help="osem: Poisson sinograms, reconstructed (default); gaussian: a plain blur with Gaussian noise",
+    )
+    add("--uneven", type=float, default=0.0, metavar="PERCENT", help="vary the rates within each tissue")
+    add("--motion", type=float, default=0.0, metavar="MM", help="move the head halfway through the scan")
+    add("--tumour", type=float, default=0.0, metavar="MM", help="add a tumour this wide, with no seeds")
     add("--shape", type=int, nargs=3, metavar=("X", "Y", "Z"), help="voxels; X is 1 for a single slice")
     add("--voxel", type=float, nargs=3, metavar="MM", help="voxel size (default: keep the field of view)")
     add("--seeds-per-class", type=int, metavar="N", help="seed voxels in each tissue")
@@ -29,6 +44,10 @@ def run(args: argparse.Namespace) -> int:
 
     phantom = make_phantom(
         args.tracer,
+        scanner=args.scanner,
+        uneven=args.uneven,
+        motion=args.motion,
+        tumour=args.tumour,
         noise=args.noise,
         fwhm=args.fwhm,
         noise_fwhm=args.noise_fwhm,

@@ -1,9 +1,11 @@
-"""A procedural head: scalp, a folded cortex over white matter, ventricles, putamina and a cerebellum.
+"""A procedural head: scalp, folded cortex, white matter, ventricles, thalami, putamina and cerebellum.
 
 Positions are in mm from the middle of the image: x to the right, y to the front, z upwards.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import ndimage
@@ -14,8 +16,62 @@ BACKGROUND, SCALP, GREY, WHITE, CEREBELLUM, PUTAMEN = NAMES
 _PUTAMEN_X_MM = 25.0
 _FOLD_WAVELENGTH_MM = 42.0
 _SULCUS_DEPTH_MM = 19.0
-_SULCUS_HALF_WIDTH_MM = 1.3
+_SULCUS_HALF_WIDTH_MM = 0.8
 _WAVES = 12
+# The cortex thickens from the top of the head to its base.
+_CORTEX_MM = (3.2, 6.0)
+# Above this many voxels, drawing the head on a finer grid takes longer than scanning it.
+_MOST_FINE_VOXELS = 1_500_000
+
+
+@dataclass(frozen=True, eq=False)
+class Anatomy:
+    """Labels from 1, which is air, on a grid that divides each of the PET's voxels into `parts`."""
+
+    labels: np.ndarray
+    names: dict[int, str]
+    spacing: tuple[float, ...]
+    """Of the PET's voxels."""
+    parts: tuple[int, ...] = (1, 1, 1)
+
+    def label(self, name: str) -> int:
+        return list(self.names.values()).index(name) + 1
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """[label - 1, x, y, z]: how much of each of the PET's voxels a tissue fills."""
+        shares = np.zeros((len(self.names), *np.floor_divide(self.labels.shape, self.parts)), np.float32)
+        for corner in np.ndindex(self.parts):
+            part = self.labels[tuple(map(slice, corner, self.labels.shape, self.parts))]
+            shares += part == np.reshape(list(self.names), (-1, 1, 1, 1))
+        return shares / np.float32(np.prod(self.parts))
+
+    def coarse_labels(self) -> np.ndarray:
+        return (self.shares.argmax(axis=0) + 1).astype(np.uint8)
+
+    def with_tumour(self, diameter: float, rng: np.random.Generator) -> "Anatomy":
+        """A ball about some point of the white matter, as one more tissue."""
+        white = np.flatnonzero(self.labels == self.label("white"))
+        if not len(white):
+            return self
+        centre = np.unravel_index(rng.choice(white), self.labels.shape)
+        places: Sequence[np.ndarray] = np.indices(self.labels.shape, sparse=True)
+        axes = zip(places, centre, self.spacing, self.parts, strict=True)
+        ball = sum(((at - middle) * step / n) ** 2 for at, middle, step, n in axes) <= (diameter / 2) ** 2
+        label = len(self.names) + 1
+        labels = np.where(ball & (self.labels != BACKGROUND), np.uint8(label), self.labels)
+        return replace(self, labels=labels, names=self.names | {label: "tumour"})
+
+
+def procedural(
+    shape: Sequence[int], spacing: Sequence[float], rng: np.random.Generator, fine: bool
+) -> Anatomy:
+    """A random head. If `fine`, tissues share voxels as real ones do, unless the grid is very large."""
+    parts = np.where(np.array(shape) > 1, 2, 1)
+    if not fine or np.prod(parts * shape) > _MOST_FINE_VOXELS:
+        parts[:] = 1
+    labels = head((parts * shape).tolist(), (spacing / parts).tolist(), rng)
+    return Anatomy(labels, NAMES, tuple(spacing), tuple(parts.tolist()))
 
 
 def head(shape: Sequence[int], spacing: Sequence[float], rng: np.random.Generator) -> np.ndarray:
@@ -46,7 +102,9 @@ def head(shape: Sequence[int], spacing: Sequence[float], rng: np.random.Generato
     labels = np.full(shape, BACKGROUND, np.uint8)
     labels[skin & ~cavity] = SCALP
     labels[cerebrum] = GREY
-    labels[depth(cerebrum) > max(rng.uniform(3.6, 5.8), *spacing[1:])] = WHITE
+    cortex = np.interp(-z, (-60, 30), _CORTEX_MM) * rng.uniform(0.9, 1.1)
+    labels[depth(cerebrum) > np.maximum(cortex, max(spacing[1:]))] = WHITE
+    labels[inside((17, -22, -4), (12, 13, 10))] = GREY
     labels[inside((11, -6, 18), (6, 26, 7)) | inside((24, -26, 10), (6, 8, 9))] = BACKGROUND
     labels[inside((_PUTAMEN_X_MM, 8, 6), np.array([6.5, 15, 10]) * rng.uniform(0.9, 1.1))] = PUTAMEN
     labels[cerebellum] = CEREBELLUM

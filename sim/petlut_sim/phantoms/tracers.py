@@ -6,7 +6,6 @@ import numpy as np
 
 from petlut.dpet.study.frames import Frames
 from petlut.dpet.study.input_function import InputFunction
-from petlut_sim.phantoms.anatomy import CEREBELLUM, GREY, PUTAMEN, SCALP, WHITE
 
 
 @dataclass(frozen=True)
@@ -18,8 +17,9 @@ class Tracer:
     spacing: tuple[float, float, float]
     schedule: tuple[tuple[int, int], ...]
     """How many frames of how many seconds."""
-    rates: dict[int, tuple[float, float, float]]
+    rates: dict[str, tuple[float, float, float]]
     """K1, k2 and k3 of each tissue, per minute."""
+    blood_volume: float
     clearance: tuple[float, float]
     """The two slow rates at which the tracer leaves plasma, per minute."""
     seed_share: float
@@ -49,16 +49,18 @@ TRACERS = {
         (2.0, 2.0, 2.0),
         ((12, 10), (10, 30), (10, 120), (10, 300), (4, 600)),
         {
-            SCALP: (0.03, 0.28, 0.025),
-            GREY: (0.10, 0.13, 0.06),
-            WHITE: (0.05, 0.11, 0.035),
-            CEREBELLUM: (0.12, 0.17, 0.045),
-            PUTAMEN: (0.11, 0.12, 0.09),
+            "scalp": (0.03, 0.28, 0.025),
+            "grey": (0.10, 0.13, 0.06),
+            "white": (0.05, 0.11, 0.035),
+            "cerebellum": (0.12, 0.17, 0.045),
+            "putamen": (0.11, 0.12, 0.09),
+            "tumour": (0.16, 0.10, 0.14),
         },
+        0.04,
         (0.12, 0.01),
         0.025,
     ),
-    # One tissue compartment, so that the simplified reference tissue model holds exactly.
+    # One tissue compartment and no blood, so that the simplified reference tissue model holds exactly.
     "raclopride": Tracer(
         "raclopride",
         "C11",
@@ -67,12 +69,14 @@ TRACERS = {
         (2.11, 2.11, 2.42),
         ((6, 30), (7, 60), (5, 120), (8, 300)),
         {
-            SCALP: (0.02, 0.20, 0.0),
-            GREY: (0.11, 0.23, 0.0),
-            WHITE: (0.045, 0.15, 0.0),
-            CEREBELLUM: (0.11, 0.30, 0.0),
-            PUTAMEN: (0.12, 0.085, 0.0),
+            "scalp": (0.02, 0.20, 0.0),
+            "grey": (0.11, 0.23, 0.0),
+            "white": (0.045, 0.15, 0.0),
+            "cerebellum": (0.11, 0.30, 0.0),
+            "putamen": (0.12, 0.085, 0.0),
+            "tumour": (0.25, 0.11, 0.0),
         },
+        0.0,
         (0.25, 0.025),
         0.0002,
     ),

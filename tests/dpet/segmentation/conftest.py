@@ -7,7 +7,7 @@ from petlut_sim.phantoms.phantom import make_phantom
 
 @pytest.fixture(scope="session")
 def fdg():
-    return make_phantom("fdg", noise=10, seed=901)
+    return make_phantom("fdg", noise=6, fwhm=7, seed=901)
 
 
 @pytest.fixture(scope="session")
@@ -18,7 +18,7 @@ def fdg_folder(fdg, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def raclopride():
-    return make_phantom("raclopride", noise=10, seed=902, shape=(56, 60, 30), seeds_per_class=30)
+    return make_phantom("raclopride", noise=8, fwhm=8, seed=902, shape=(56, 60, 30), seeds_per_class=30)
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,18 @@
 import json
+import re
 import shutil
+from dataclasses import replace
 
 import nibabel
 import numpy as np
 import pytest
 
+from petlut import dpet
+from petlut.dpet.segmentation.components import find_components
+from petlut.dpet.segmentation.deblur import deblur
+from petlut.dpet.segmentation.resolution import Resolution
 from petlut.dpet.segmentation.run import segment
+from petlut.dpet.segmentation.unexplained import UNEXPLAINED_SHARE
 from petlut.formats.text.delimited import read_table
 from petlut.support.errors import InputError
 from petlut_sim.phantoms.phantom import make_phantom
@@ -41,57 +48,97 @@ def folder(fdg_folder, tmp_path):
 
 @pytest.fixture(scope="module")
 def paper(fdg_folder):
-    return run(fdg_folder)
+    return run(fdg_folder, method="rwsl-km")
 
 
-def test_the_default_is_rwsl_km_and_beats_the_plain_walker(fdg, fdg_folder, paper, dice):
+@pytest.fixture(scope="module")
+def default(fdg_folder):
+    return run(fdg_folder, fwhm=7)
+
+
+def test_rwsl_km_beats_the_plain_walker(fdg, fdg_folder, paper, dice):
+    plain = run(fdg_folder, method="rw")
     assert paper.method == "rwsl-km" and paper.background == (1,)
-    assert dice(paper.labels, fdg.labels) > max(0.72, dice(run(fdg_folder, method="rw").labels, fdg.labels))
-    assert ki_error(paper, fdg) < 0.13
+    assert dice(paper.labels, fdg.labels) > max(0.7, dice(plain.labels, fdg.labels))
+    assert ki_error(paper, fdg) < min(0.15, ki_error(plain, fdg))
 
 
-@pytest.mark.parametrize("fwhm", [7, 8, 9])
-def test_fitting_through_the_blur_beats_rwsl_km(fdg, fdg_folder, paper, dice, fwhm):
+@pytest.mark.parametrize("fwhm", [6.3, 7, 7.7, None])
+def test_the_default_beats_rwsl_km(fdg, fdg_folder, paper, dice, fwhm):
     result = run(fdg_folder, fwhm=fwhm)
     assert result.method == "deblur" and result.background == (1,)
-    assert dice(result.labels, fdg.labels) > dice(paper.labels, fdg.labels) + 0.06
-    assert ki_error(result, fdg) < (0.7 if fwhm == 8 else 1) * ki_error(paper, fdg)
+    assert dice(result.labels, fdg.labels) > dice(paper.labels, fdg.labels) + 0.015
+    assert ki_error(result, fdg) < 0.6 * ki_error(paper, fdg)
 
 
-@pytest.mark.parametrize(("noise", "noise_fwhm", "fwhm", "seed"), [(10, 5, 8, 903), (15, 4, 9, 11174)])
-def test_it_does_so_in_correlated_noise(tmp_path, dice, noise, noise_fwhm, fwhm, seed):
-    phantom = make_phantom(noise=noise, noise_fwhm=noise_fwhm, seed=seed)
+@pytest.mark.parametrize("settings", [{"uneven": 10}, {"scanner": "gaussian", "noise": 20}, {"noise": 15}])
+def test_each_value_lies_within_its_error(tmp_path, settings):
+    phantom = make_phantom(**{"noise": 6, "fwhm": 7, "seed": 903} | settings)
     phantom.save(tmp_path)
-    plain, result = run(tmp_path), run(tmp_path, fwhm=fwhm)
-    assert dice(result.labels, phantom.labels) > dice(plain.labels, phantom.labels) + 0.03
-    assert ki_error(result, phantom) < ki_error(plain, phantom)
+    result = run(tmp_path, fwhm=7)
+    fits, truth = result.parameters.fits, np.array([each["Ki"] for each in phantom.parameters.values()])
+    assert np.all(abs(fits.values["Ki"] - truth) < 2.5 * fits.errors["Ki"])
+    assert np.all(fits.errors["Ki"][1:] < 0.2 * truth[1:]) and ki_error(result, phantom) < 0.1
+    assert result.unexplained.max() < UNEXPLAINED_SHARE and not result.motion.displacement.any()
+
+
+def test_brain_is_ok_and_the_dim_scalp_is_not(default):
+    flags = {row["name"]: row["flags"] for row in default.parameters.rows()}
+    assert (
+        "Ki is uncertain" in flags.pop("scalp")
+        and flags["grey"] == flags["white"] == flags["cerebellum"] == "ok"
+    )
+
+
+@pytest.mark.parametrize("method", ["rwsl-km", "rw", "kmn-km", "mrf-km"])
+def test_a_row_that_partial_volume_spoils_is_flagged(fdg, fdg_folder, method):
+    row = run(fdg_folder, method=method, fwhm=7).parameters["grey"]
+    error = abs(row["Ki"] - fdg.parameters[3]["Ki"])
+    assert 0.2 * fdg.parameters[3]["Ki"] < error < 2.5 * row["Ki_se"] and "partial volume" in row["flags"]
+
+
+def test_with_no_resolution_thin_regions_are_flagged(fdg_folder):
+    table = run(fdg_folder).parameters
+    assert [name for name in ("grey", "cerebellum") if "thin" in table[name]["flags"]] == ["grey"]
+    assert float(re.search(r"about ([\d.]+) mm", " ".join(table.notes))[1]) == pytest.approx(7, abs=1)
+
+
+@pytest.mark.parametrize("method", ["deblur", "rwsl-km"])
+def test_a_tumour_without_seeds_is_mapped_and_its_class_flagged(tmp_path, method):
+    phantom = make_phantom(noise=6, fwhm=7, tumour=20, seed=906)
+    phantom.save(tmp_path)
+    result, tumour = run(tmp_path, fwhm=7, method=method), phantom.labels == 7
+    assert tumour.flat[result.unexplained.argmax()] and result.unexplained.max() > 2 * UNEXPLAINED_SHARE
+    holder = result.names[np.bincount(result.labels[tumour]).argmax()]
+    flagged = [row["name"] for row in result.parameters.rows() if "no class explains" in row["flags"]]
+    assert holder in flagged and "cerebellum" not in flagged
+    row, truth = result.parameters["putamen"], phantom.parameters[6]["Ki"]
+    assert row["Ki"] == pytest.approx(truth, 0.1) if method == "deblur" else row["flags"] != "ok"
 
 
 def test_the_markov_field_clears_the_specks_that_k_means_leaves(tmp_path, dice):
-    phantom = make_phantom(noise=40, seed=904)
+    phantom = make_phantom(scanner="gaussian", noise=40, seed=904)
     phantom.save(tmp_path)
     plain, smooth = (run(tmp_path, method=method).labels for method in ("kmn-km", "mrf-km"))
     assert np.count_nonzero(np.diff(smooth)) < 0.5 * np.count_nonzero(np.diff(plain))
     assert dice(smooth, phantom.labels) > dice(plain, phantom.labels) > 0.4
 
 
-@pytest.mark.parametrize("options", [{}, {"fwhm": 8}])
+@pytest.mark.parametrize("options", [{"method": "rwsl-km"}, {"fwhm": 7}])
 def test_results_do_not_depend_on_the_unit(folder, options):
     before = run(folder, **options)
     rewrite(folder / PET, lambda data: data / np.float32(1000))
     sidecar = folder / "sub-01_pet.json"
     sidecar.write_text(sidecar.read_text().replace("Bq/mL", "kBq/mL"))
     after = run(folder, **options)
-    assert np.mean(after.labels == before.labels) > (0.97 if options else 0.9995)
-    np.testing.assert_allclose(
-        *(r.parameters.fits.values["Ki"] for r in (after, before)), 0.05 if options else 1e-3
-    )
+    assert np.mean(after.labels == before.labels) > 0.9995
+    np.testing.assert_allclose(*(r.parameters.fits.values["Ki"] for r in (after, before)), 1e-3)
 
 
 def test_another_method_with_a_resolution_keeps_its_labels_and_unmixes_its_curves(fdg_folder, paper):
-    result = run(fdg_folder, method="rwsl-km", fwhm=8)
+    result = run(fdg_folder, method="rwsl-km", fwhm=7)
     assert np.array_equal(result.labels, paper.labels)
-    assert result.tacs.curves[5, -1] > 1.02 * result.study.data[result.labels == 6][:, -1].mean()
+    assert result.tacs.curves[2, -1] > 1.02 * result.study.data[result.labels == 3][:, -1].mean()
 
 
 @pytest.mark.parametrize("method", ["rwsl-km", "rw", "kmn-km", "mrf-km", "deblur"])
@@ -102,7 +149,7 @@ def test_missing_voxels_and_a_mask_leave_no_nan(fdg, folder, method, caplog):
     inside[:, :, :12] = inside[:, 102] = 0
     rewrite(folder / PET, lambda data: np.where(missing[..., None], np.nan, data))
     rewrite(shutil.copy(folder / "seeds.nii.gz", folder / "mask.nii.gz"), lambda _: inside)
-    result = run(folder, method=method, mask=folder / "mask.nii.gz", fwhm=8 if method == "deblur" else None)
+    result = run(folder, method=method, mask=folder / "mask.nii.gz", fwhm=7 if method == "deblur" else None)
     valid = ~missing & (inside > 0)
     assert np.array_equal(result.labels > 0, valid)
     np.testing.assert_allclose(result.probabilities.sum(axis=-1), valid, atol=1e-5)
@@ -115,25 +162,31 @@ def test_missing_voxels_and_a_mask_leave_no_nan(fdg, folder, method, caplog):
     assert "were not used" in caplog.text
 
 
-@pytest.mark.parametrize("options", [{}, {"fwhm": 8}, {"method": "mrf-km"}])
+@pytest.mark.parametrize("options", [{}, {"fwhm": 8}, {"method": "rwsl-km"}, {"method": "mrf-km"}])
 def test_a_noiseless_image_with_exact_zeros(tmp_path, dice, options):
-    phantom = make_phantom(noise=0, seed=905)
+    phantom = make_phantom(scanner="gaussian", noise=0, seed=905)
     phantom.save(tmp_path)
     result = run(tmp_path, **options)
     assert dice(result.labels, phantom.labels) > 0.5 and result.background == (1,)
 
 
-def test_a_slice_along_any_axis_gives_the_same_labels(fdg, folder, paper):
+def test_a_slice_along_any_axis_gives_the_same_labels(fdg, folder, paper, default):
     for name in (PET, "seeds.nii.gz"):
         rewrite(folder / name, lambda data: np.moveaxis(data, 0, 2))
-    assert np.mean(np.moveaxis(run(folder).labels, 2, 0) == paper.labels) > 0.9995
+    for before in (paper, default):
+        after = run(folder, method=before.method, fwhm=before.fwhm)
+        assert np.mean(np.moveaxis(after.labels, 2, 0) == before.labels) > 0.9995
 
 
 def test_a_volume_with_thick_slices_and_a_reference_region(raclopride, raclopride_folder, dice):
     files = raclopride_folder / PET, raclopride_folder / "seeds.nii.gz"
-    plain, result = (segment(*files, model="srtm", reference="cerebellum", fwhm=fwhm) for fwhm in (None, 8))
-    assert dice(result.labels, raclopride.labels) > dice(plain.labels, raclopride.labels) > 0.6
-    assert result.parameters.fits.values["BPND"][-1] == pytest.approx(raclopride.parameters[6]["BPND"], 0.1)
+    plain = segment(*files, model="srtm", reference="cerebellum", method="rwsl-km")
+    result = segment(*files, model="srtm", reference=["cerebellum"], fwhm=8, combine={"brain": "grey+white"})
+    assert dice(result.labels, raclopride.labels) > dice(plain.labels, raclopride.labels) > 0.5
+    row = result.parameters["putamen"]
+    assert abs(row["BPND"] - raclopride.parameters[6]["BPND"]) < 3 * row["BPND_se"] < 0.5 * row["BPND"]
+    ratios = [result.parameters[name]["DVR"] for name in ("white", "brain", "grey")]
+    assert ratios == sorted(ratios) and not result.motion.displacement.any()
     with pytest.raises(InputError, match="reference region, background, is background"):
         segment(*files, model="srtm", reference=1)
 
@@ -154,7 +207,7 @@ def test_the_command_keeps_label_values_and_geometry(cli, folder, paper, tmp_pat
     rewrite(folder / PET, lambda data: data, affine)
     rewrite(folder / "seeds.nii.gz", lambda data: values[data], affine)
     (folder / "seeds.tsv").write_text("index\tname\n300\t=grey\n8\tcaudate\n")
-    outcome = cli(*command(folder, tmp_path / "out", "--model", "2tcm-irr"))
+    outcome = cli(*command(folder, tmp_path / "out", "--model", "2tcm-irr", "--method", "RWSL-KM"))
     assert outcome.status == 0 and "Label 8 (caudate) has no usable seed" in outcome.err
     dseg, probseg, entropy = (
         nibabel.load(tmp_path / f"out/sub-01_{name}.nii.gz") for name in ("dseg", "probseg", "entropy")
@@ -173,7 +226,6 @@ def test_the_command_keeps_label_values_and_geometry(cli, folder, paper, tmp_pat
 @pytest.mark.parametrize(
     ("more", "cause"),
     [
-        (("--method", "deblur"), "--fwhm"),
         (("--fwhm", "0"), "FWHM"),
         (("--fwhm", "6,6"), "FWHM"),
         (("--background", "liver"), "liver"),
@@ -192,17 +244,35 @@ def test_results_never_replace_the_seeds(cli, folder):
     assert seeds.read_bytes() == (folder / "seeds.nii.gz").read_bytes()
 
 
-def test_the_report_in_a_browser(cli, page, raclopride_folder, tmp_path):
-    folder = shutil.copytree(raclopride_folder, tmp_path / "study")
-    (folder / "seeds.tsv").write_text("index\tname\n6\t<img src=x onerror=fail()>\n")
-    assert cli(*command(folder, tmp_path, "--model", "logan")).status == 0
-    page.goto((tmp_path / "report.html").as_uri())
-    planes = [text.split(",")[0] for text in page.locator(".planes figcaption").all_inner_texts()]
-    assert planes == ["Sagittal", "Coronal", "Axial"] * 2
-    assert page.evaluate("[...document.images].filter((image) => image.naturalWidth > 1).length") == 12
-    assert (page.locator("svg circle").count(), page.locator("svg polyline").count()) == (6 * 26, 5)
-    last = page.locator("#parameters tr").last.inner_text()
-    volume = read_table(tmp_path / "sub-01_kinpar.tsv").numbers("VT")[-1]
-    assert "<img src=x onerror=fail()>" in last and f"{volume:.3g}" in last
-    page.locator("#overlay").fill("0")
-    assert page.locator(".over").first.evaluate("(image) => getComputedStyle(image).opacity") == "0"
+@pytest.mark.parametrize(
+    "step", ["petlut.dpet.segmentation.result.write_tacs", "petlut.report.dpet.write_report"]
+)
+def test_an_interrupted_run_leaves_the_earlier_result_whole(cli, fdg_folder, tmp_path, monkeypatch, step):
+    assert cli(*command(fdg_folder, tmp_path, "--model", "patlak", "--fwhm", 7)).status == 0
+    before = {file.name: file.read_bytes() for file in tmp_path.iterdir()}
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(step, interrupt)
+    assert cli(*command(fdg_folder, tmp_path, "--model", "patlak", "--fwhm", 4)).status != 0
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_later_fit_of_the_saved_curves_keeps_their_doubts(fdg_folder, paper, tmp_path):
+    paper.save(tmp_path)
+    again = dpet.fit(tmp_path / "sub-01_tacs.tsv", model="2tcm-irr", blood=fdg_folder / BLOOD)
+    assert again["grey"]["Ki_se"] == pytest.approx(paper.parameters["grey"]["Ki_se"], 0.05)
+    assert "partial volume" in again["grey"]["flags"]
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 9), (1, 2, 7), (2, 2, 3), (5, 6, 7)])
+@pytest.mark.parametrize("frames", [1, 5])
+def test_tiny_images_and_few_frames(random_problem, shape, frames):
+    problem = random_problem(shape)
+    problem = replace(problem, frames=problem.frames[:frames], durations=problem.durations[:frames])
+    data = find_components(problem, np.ones(frames))
+    first, second = (deblur(problem, data, Resolution(np.full(3, 3.0), True)) for _ in range(2))
+    np.testing.assert_allclose(first.labelling.probabilities.sum(axis=0), 1, atol=1e-5)
+    assert np.isfinite([first.labelling.curves, *first.shifts]).all() and np.isfinite(first.scale).all()
+    assert np.array_equal(first.labelling.probabilities, second.labelling.probabilities)

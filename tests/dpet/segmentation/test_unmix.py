@@ -4,9 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from petlut.dpet.segmentation.blur import FWHM_PER_SIGMA, along_axes, blur_matrices
+from petlut.dpet.segmentation.blur import FWHM_PER_SIGMA, Blur, along_axes, blur_matrices
 from petlut.dpet.segmentation.unmix import region_curves
 from petlut.support.errors import InputError
+from petlut_sim.phantoms.phantom import make_phantom
 
 SPACING = (2.0, 2.5, 3.0)
 
@@ -19,6 +20,15 @@ def blurred(sharp, fwhm):
 def test_the_matrices_are_a_gaussian_filter(shape, fwhm):
     volume = np.random.default_rng(0).random(shape)
     np.testing.assert_allclose(along_axes(blur_matrices(shape, SPACING, fwhm), volume), blurred(volume, fwhm))
+
+
+@given(st.tuples(*[st.integers(1, 9)] * 3), st.floats(1, 12), st.integers(1, 12))
+def test_undoing_is_landwebers_method(shape, fwhm, steps):
+    image, blur = np.random.default_rng(0).random(shape, np.float32), Blur(shape, SPACING, fwhm)
+    estimate = np.zeros(shape)
+    for _ in range(steps):
+        estimate += blurred(image - blurred(estimate, fwhm), fwhm)
+    np.testing.assert_allclose(blur.undo(image, steps), estimate, atol=0.01)
 
 
 def test_a_hundred_regions_unmix_exactly_around_missing_voxels():
@@ -44,7 +54,8 @@ def test_plain_means_leave_out_what_is_masked_or_missing():
 @pytest.mark.parametrize(
     ("kept", "tolerance"), [((1, 2, 3, 4, 5, 6), 0.02), ((3, 4, 5, 6), 0.03), ((6,), 0.02), ((3, 5), 0.06)]
 )
-def test_unlabelled_tissue_does_not_bias_the_regions(fdg, kept, tolerance):
+def test_unlabelled_tissue_does_not_bias_the_regions(kept, tolerance):
+    fdg = make_phantom(scanner="gaussian", seed=901)
     labels = fdg.labels * np.isin(fdg.labels, kept)
     found = region_curves(fdg.data, labels, fdg.spacing, 8)
     brain = found.labels > 2

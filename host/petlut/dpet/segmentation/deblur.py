@@ -1,130 +1,173 @@
-"""Labels and curves fitted together through the scanner's blur, by stochastic EM.
+"""The default method: curves read from the sharpened image at the seeds, and labels that match the image.
 
-The image is taken to be a blurred picture of regions that each have one curve. Starting from RWSL-KM, rounds
-of Gibbs sampling of the labels alternate with least squares for the curves. Probabilities and curves are
-averages over the later rounds. Sampling, unlike a search for the single best labelling, keeps structures
-that are thinner than the blur.
+Least squares through the blur would need true labels and even regions. Here the labels only remove the spill
+that sharpening leaves at the seeds, and give the faint details of each curve's shape, so that a wrong label
+or an uneven region costs little.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
-from petlut.dpet.segmentation import gibbs
-from petlut.dpet.segmentation.blur import Fwhm, along_axes, blur_matrices
-from petlut.dpet.segmentation.evidence import Evidence, products
-from petlut.dpet.segmentation.prior import Prior
-from petlut.dpet.segmentation.problem import UNLABELLED, CurveModel, Labelling, Problem, most_probable
-from petlut.dpet.segmentation.walker import rwsl_km
-from petlut.support.progress import progress
+from petlut.dpet.segmentation.blur import Blur
+from petlut.dpet.segmentation.components import Components
+from petlut.dpet.segmentation.labelling import ROUNDS, classify
+from petlut.dpet.segmentation.problem import UNLABELLED, Labelling, Problem, most_probable
+from petlut.dpet.segmentation.resolution import COLD_DOUBT, Resolution
+from petlut.dpet.segmentation.unexplained import patches, unexplained_map
 
-SWEEPS = 5
-# Small images are cheap, and need more rounds to average out chance.
-MIN_ROUNDS, MAX_ROUNDS, VOXEL_ROUNDS = 40, 160, 4_000_000
-BURN_IN = 0.5
-MOMENTUM = 0.8
-START_HEAT = 1.6
-COOLED_BY = 0.4
-# While sampling, a curve stays within these multiples of its seeds'. Otherwise one class can shrink to
-# blazing specks, or fade to holes, and another take its place.
-LEAST_GAIN, MOST_GAIN = 0.7, 2.5
-# Noise hides how thin a sheet is, and too large an FWHM then makes it ever thinner and brighter. So the
-# greatest gain falls towards this one as the evidence gets less clear.
-MOST_GAIN_IN_NOISE = 1.6
-COMPACT_SLACK = 1.05
+READING_STEPS = 10
+"""Of Landweber's method. More add noise and ringing, and recover little."""
+
+# A class is a sheet, such as cortex, if it is this large while its seeds still lie on ridges: between these
+# radii, in widths of the blur, of a ball of its volume.
+_SHEET_RADII = (3.0, 5.0)
+# A folded sheet hides gaps that no sharpening shows, and reaches its own level only where it is thickest.
+# So it is raised to this percentile of its voxels, by at most this many times what sharpening gave it.
+_THICKEST_PERCENTILE = 94
+_MOST_LIFT = 1.6
+
+# Standard errors of what cannot be measured.
+_SHEET_DOUBT = 0.7  # of a sheet's lift, or of what sharpening gave it if that is more
+_LABEL_DOUBT = 0.5  # of the spill that the labels remove
+_PURITY_DOUBT = 0.25  # of the spread among a class's seeds, which is wide if they are not in pure tissue
+_UNEVEN_DOUBT = 0.1  # of the activity, in patches this many widths across
+_PATCH_WIDTHS = 4.5
 _RIDGE = 1e-3
+_BLOCK = 16_384
 
 
-def deblur(problem: Problem, model: CurveModel, fwhm: Fwhm) -> Labelling:
-    """`fwhm` is in mm, along the problem's own axes. The same input always gives the same result."""
-    start = most_probable(rwsl_km(problem, model).probabilities)
-    chain = _Chain(problem, start, fwhm)
-    rounds = int(np.clip(VOXEL_ROUNDS // start.size, MIN_ROUNDS, MAX_ROUNDS))
-    visits = np.zeros((problem.classes, *start.shape), np.float32)
-    gram, seen = np.zeros_like(chain.gram), np.zeros_like(chain.seen)
-    for number in progress("Fitting through the blur", range(rounds), unit="round"):
-        done = number / rounds
-        chain.sample_labels(done, visits)
-        chain.fit_curves(MOMENTUM if done < BURN_IN else 0.0)
-        if done < BURN_IN:
-            visits[:] = 0
-        else:
-            gram += chain.gram
-            seen += chain.seen
-    visits *= problem.valid / np.maximum(visits.sum(axis=0), np.float32(1e-30))
-    curves = _least_squares(gram, chain.data.moments(seen, problem.frames), chain.seed_curves)
-    return Labelling(visits, curves[: problem.classes], rounds)
+@dataclass(frozen=True, eq=False)
+class Deblurred:
+    labelling: Labelling
+    shifts: list[np.ndarray]
+    """Each is (classes, frames): how the curves would change with one doubt moved by its standard error."""
+    scale: np.ndarray
+    """The relative standard error of each curve's height, from the doubts that each class has alone."""
+    unexplained: np.ndarray
+    patches: np.ndarray
+    """The places that no class explains, numbered from 1."""
+
+
+class _Seeds:
+    """The seeds of each class. What a mask leaves out is one more class, since it spills over the edge."""
+
+    def __init__(self, problem: Problem, data: Components) -> None:
+        outside = ~problem.valid & ~data.holes
+        self.classes = np.where(outside, np.int16(problem.classes), problem.seeds)
+        self._places = [np.flatnonzero(self.classes == index) for index in range(self.classes.max() + 1)]
+
+    def values(self, images: np.ndarray) -> list[np.ndarray]:
+        """For each class, (images, seeds)."""
+        return [images.reshape(len(images), -1)[:, places] for places in self._places]
+
+    def means(self, images: np.ndarray) -> np.ndarray:
+        """(classes, images)"""
+        return np.array([each.mean(axis=1, dtype=float) for each in self.values(images)])
+
+
+def deblur(problem: Problem, data: Components, resolution: Resolution) -> Deblurred:
+    blur = Blur(problem.valid.shape, problem.spacing, resolution.fwhm)
+    widths, own = resolution.fwhm / problem.spacing, slice(problem.classes)
+    seeds = _Seeds(problem, data)
+    sharp = blur.undo(data.images, READING_STEPS)
+    read = seeds.means(sharp)
+
+    probabilities = classify(data, seeds.classes, read, blur, widths, problem.classes)
+    seen = np.array([blur(each) for each in probabilities])
+    spill = np.hstack([seeds.means(blur.undo(each[None], READING_STEPS)) for each in seen])
+    levels = _least_squares(spill.T @ spill, spill.T @ read, read)
+    unexplained = unexplained_map(data, read, seen, blur) * problem.valid
+    foreign = patches(unexplained, float(np.prod(np.maximum(widths[problem.long_axes], 1))))
+
+    probabilities = probabilities[own] * problem.valid
+    labels = np.where(foreign > 0, UNLABELLED, most_probable(probabilities))
+    curves = _unmixed(problem, seen, ndimage.maximum_filter(foreign > 0, 2 * widths.astype(int) + 1))
+    curves += (levels[own] - curves @ data.to_components) @ data.to_curves
+
+    heights = np.maximum(abs(levels[own, 0]), 1e-9)
+    gained = (levels - seeds.means(data.images))[own, 0] / heights
+    sheet = _sheetness(problem, labels, widths)
+    lift = sheet * _shortfall(sharp[0], labels, heights).clip(0, _MOST_LIFT * np.maximum(gained, 0))
+    curves *= 1 + lift[:, None]
+
+    wider = Blur(problem.valid.shape, problem.spacing, resolution.fwhm * (1 + resolution.doubt))
+    spread, independent = _seed_spread(problem, data, seeds, sharp, blur)
+    chance = spread / np.sqrt(independent)[:, None]
+    shifts = [
+        (seeds.means(wider.undo(data.images, READING_STEPS)) - read)[own] @ data.to_curves,
+        _LABEL_DOUBT * (levels - read)[own] @ data.to_curves,
+        COLD_DOUBT * np.outer(np.ones(problem.classes), data.images[:, data.tissue].mean(1) @ data.to_curves),
+        # The first component's noise is in the height.
+        *(np.outer(errors, shape) for errors, shape in zip(chance.T[1:], data.to_curves[1:], strict=True)),
+    ]
+    doubts = (
+        chance[:, 0] / heights,
+        _PURITY_DOUBT * spread[:, 0] / heights,
+        _SHEET_DOUBT * np.maximum(lift, sheet * abs(gained)),
+        _UNEVEN_DOUBT * _unsampled(problem, labels, widths),
+    )
+    labelling = Labelling(probabilities, curves, ROUNDS)
+    return Deblurred(labelling, shifts, np.linalg.norm(doubts, axis=0), unexplained, foreign)
 
 
 def _least_squares(gram: np.ndarray, moments: np.ndarray, fallback: np.ndarray) -> np.ndarray:
-    """The curves that fit best; a class that no voxel sees keeps its `fallback`."""
+    """Where the equations cannot tell classes apart, they keep their `fallback`."""
     return np.linalg.solve(gram + _RIDGE * np.eye(len(gram)), moments + _RIDGE * fallback)
 
 
-def _with_outside(problem: Problem, labels: np.ndarray) -> np.ndarray:
-    """Pinholes in the data take a neighbour's class. The rest of the outside is one further class."""
-    if problem.valid.all():
-        return labels
-    closed = ndimage.minimum_filter(ndimage.maximum_filter(problem.valid, 3), 3)
-    filled = np.where(closed, ndimage.maximum_filter(labels, 3), problem.classes)
-    return np.where(problem.valid, labels, filled)
+def _unmixed(problem: Problem, seen: np.ndarray, foreign: np.ndarray) -> np.ndarray:
+    """The least-squares curves of the blurred classes. They have little noise, but trust the labels."""
+    used = (problem.valid & ~foreign).ravel()
+    rows, frames = seen.reshape(len(seen), -1), problem.frames.reshape(len(problem.frames), -1)
+    gram, moments = np.zeros((len(rows), len(rows))), np.zeros((len(rows), len(frames)))
+    # In blocks, so that single precision is enough.
+    for block in (slice(start, start + _BLOCK) for start in range(0, len(used), _BLOCK)):
+        part = rows[:, block] * used[block]
+        gram += part @ part.T
+        moments += part @ frames[:, block].T
+    fallback = np.pad(problem.seed_curves, ((0, len(rows) - problem.classes), (0, 0)))
+    return _least_squares(gram, moments, fallback)[: problem.classes]
 
 
-class _Chain:
-    """The current labels, and the current curves as components. The outside, if any, has a curve too."""
+def _sheetness(problem: Problem, labels: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """From 0 for a class as small as a nucleus to 1 for one as wide as cortex."""
+    dimensions = len(problem.long_axes)
+    volumes = np.bincount(labels[labels >= 0], minlength=problem.classes) / widths[problem.long_axes].prod()
+    unit_ball = (2, np.pi, 4 / 3 * np.pi)[dimensions - 1]
+    return np.interp((volumes / unit_ball) ** (1 / dimensions), _SHEET_RADII, (0, 1))
 
-    def __init__(self, problem: Problem, start: np.ndarray, fwhm: Fwhm) -> None:
-        blur = blur_matrices(start.shape, problem.spacing, fwhm)
-        self.data = data = Evidence(problem, start, blur)
-        self._prior = Prior(problem, start, data.active)
-        self._lattice = gibbs.lattice(problem, data.blur)
-        self._rng = np.random.default_rng(0)
-        bordered = np.pad(_with_outside(problem, start).astype(np.uint8), 1, constant_values=problem.classes)
-        self._flat, self._labels = bordered.ravel(), bordered[1:-1, 1:-1, 1:-1]
-        self._free = (self._labels < problem.classes) & (problem.seeds == UNLABELLED)
-        self._free &= data.measured | ~problem.valid
-        outside = int(self._labels.max() == problem.classes)
-        self.seed_curves = np.pad(problem.seed_curves, ((0, outside), (0, 0)))
-        self._curves = self._fitted = self._seeded = self.seed_curves @ data.basis.T
-        self._look()
-        self._least, self._most = self._bounds(problem, blur)
 
-    def _look(self) -> None:
-        self.seen = self.data.spread(self._labels, len(self._curves))
-        self.gram = products(self.seen, self.seen)
+def _shortfall(sharp: np.ndarray, labels: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """By what share each class's thickest parts are brighter than its curve."""
+    voxels = (sharp[labels == index] for index in range(len(heights)))
+    return [np.percentile(each, _THICKEST_PERCENTILE) if len(each) else 0 for each in voxels] / heights - 1
 
-    def _bounds(self, problem: Problem, blur: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """The least and greatest size of each class's curve.
 
-        A compact class is held closer: to what its seeds show once its first outline's blur is undone.
-        """
-        classes = range(1, problem.classes + 1)
-        sources = range(len(self._curves))
-        spills = (along_axes(blur, (self._labels == source).astype(np.float32)) for source in sources)
-        mixing = np.transpose([ndimage.mean(spill, problem.seeds + 1, classes) for spill in spills])
-        seeded = self._seeded[: problem.classes]
-        sharp = (
-            seeded + (seeded - mixing @ self._seeded) / np.maximum(np.diag(mixing), 1 / MOST_GAIN)[:, None]
-        )
-        sizes = np.linalg.norm(seeded, axis=1)
-        gain = np.interp(self.data.clarity, (0, 1), (MOST_GAIN_IN_NOISE, MOST_GAIN))
-        loose = gain * np.maximum(sizes, sizes[self.data.active].min())
-        close = COMPACT_SLACK * np.maximum(np.linalg.norm(sharp, axis=1), sizes)
-        return LEAST_GAIN * sizes * self.data.active, loose + self._prior.compactness * (close - loose)
+def _seed_spread(
+    problem: Problem, data: Components, seeds: _Seeds, sharp: np.ndarray, blur: Blur
+) -> tuple[np.ndarray, np.ndarray]:
+    """The standard deviation (classes, components) among each class's seeds, and how many are independent.
 
-    def sample_labels(self, done: float, visits: np.ndarray) -> None:
-        scales = (self.data.variances * START_HEAT ** max(1 - done / COOLED_BY, 0)) ** -0.5
-        field = self.data.field(self.seen, self._curves, scales)
-        state = (self._flat, self._free, field, (self._curves * scales).astype(np.float32))
-        costs, contact = self._prior.costs(self._labels, done)
-        for sweep in range(SWEEPS):
-            chance = self._rng.random(self._labels.shape, np.float32)
-            gibbs.sweep(self._lattice, *state, costs, contact, visits, sweep == 0, chance)
+    A few seeds may agree by chance, so the spread is never less than the noise.
+    """
+    noise = np.sqrt(np.mean(blur.undo(data.speckle, READING_STEPS)[data.tissue] ** 2))
+    values = seeds.values(sharp)[: problem.classes]
+    spread = [np.maximum(each.std(axis=1), noise * np.sqrt(abs(each[0].mean()))) for each in values]
+    peak = np.prod([np.median(matrix.diagonal()) for matrix in blur.matrices])
+    marks = (problem.seeds == index for index in range(problem.classes))
+    return np.array(spread), np.array([max(peak * m.sum() / blur(m)[m].mean(), 1) for m in marks])
 
-    def fit_curves(self, momentum: float) -> None:
-        """Least squares, overshot by `momentum`: brightness and thickness trade against each other slowly."""
-        self._look()
-        fitted = _least_squares(self.gram, products(self.seen, self.data.images), self._seeded)
-        self._curves, self._fitted = fitted + momentum * (fitted - self._fitted), fitted
-        curves = self._curves[: len(self._most)]
-        sizes = np.linalg.norm(curves, axis=1) + 1e-30
-        curves *= (np.clip(sizes, self._least, self._most) / sizes)[:, None]
+
+def _unsampled(problem: Problem, labels: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """How far each class's seeds may be from its mean, in standard deviations of a patchy tissue."""
+    side = np.maximum(np.round(_PATCH_WIDTHS * widths), 1).astype(int)
+    counts = -(-np.array(labels.shape) // side)
+
+    def shares(where: np.ndarray) -> np.ndarray:
+        cells = np.ravel_multi_index([at // n for at, n in zip(np.nonzero(where), side, strict=True)], counts)
+        return np.bincount(cells, minlength=counts.prod()) / max(len(cells), 1)
+
+    classes = range(problem.classes)
+    return np.array([np.linalg.norm(shares(problem.seeds == n) - shares(labels == n)) for n in classes])

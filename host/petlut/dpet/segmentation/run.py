@@ -3,39 +3,45 @@
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
-from petlut.dpet.kinetics.fitting import check_settings, fit_curves
-from petlut.dpet.kinetics.result import Fits
-from petlut.dpet.options import BloodOptions, KineticOptions, ModelOptions, ScanOptions, check_model, only
-from petlut.dpet.parameters import ParameterTable, announce
+from petlut.dpet.kinetics.fitting import check_settings
+from petlut.dpet.options import (
+    BloodOptions,
+    KineticOptions,
+    ModelOptions,
+    RegionOptions,
+    Regions,
+    ScanOptions,
+    check_model,
+    only,
+)
+from petlut.dpet.parameters import ParameterTable, announce, reference_shares, tabulate
+from petlut.dpet.record import record_of
 from petlut.dpet.segmentation.background import inactive_classes
 from petlut.dpet.segmentation.blur import Fwhm, fwhm_per_axis
-from petlut.dpet.segmentation.deblur import deblur
-from petlut.dpet.segmentation.kmeans import kmn_km, mrf_km
-from petlut.dpet.segmentation.methods import choose_method
-from petlut.dpet.segmentation.problem import CurveModel, Labelling, Problem, entropy, most_probable
+from petlut.dpet.segmentation.components import find_components
+from petlut.dpet.segmentation.deblur import Deblurred, deblur
+from petlut.dpet.segmentation.doubts import class_doubts, outcome_flags
+from petlut.dpet.segmentation.guide import Guide
+from petlut.dpet.segmentation.methods import DEFAULT, choose_method
+from petlut.dpet.segmentation.problem import Labelling, Problem, entropy, most_probable
+from petlut.dpet.segmentation.resolution import Resolution, guessed
 from petlut.dpet.segmentation.result import Segmentation
 from petlut.dpet.segmentation.seeds import Seeds, load_seeds
 from petlut.dpet.segmentation.unmix import region_curves
-from petlut.dpet.segmentation.walker import random_walker, rwsl_km
 from petlut.dpet.study.blood import read_blood
 from petlut.dpet.study.dynamic_image import Study, load_study, require_memory
-from petlut.dpet.study.frames import Frames
 from petlut.dpet.study.input_function import InputFunction
-from petlut.dpet.study.tacs import Tacs
+from petlut.dpet.study.motion import Motion, realigned
+from petlut.dpet.study.tacs import Doubts, Tacs
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
 
-_UNBLURRED: dict[str, Callable[[Problem, CurveModel], Labelling]] = {
-    "rwsl-km": rwsl_km,
-    "rw": random_walker,
-    "kmn-km": kmn_km,
-    "mrf-km": mrf_km,
-}
 # Working memory beside the image itself, from measured peaks.
 _BYTES_PER_VOXEL = 170
 _BYTES_PER_VOXEL_AND_CLASS = 24
@@ -50,27 +56,30 @@ def segment(
     *,
     model: str,
     blood: PathLike | Sequence[PathLike] | InputFunction | None = None,
-    reference: Label | None = None,
+    reference: Regions | None = None,
     fwhm: Fwhm | None = None,
     method: str | None = None,
     background: Label | Sequence[Label] | None = None,
     mask: PathLike | None = None,
-    names: Mapping[int, str] | None = None,
     **options: Unpack[KineticOptions],
 ) -> Segmentation:
     """Grow `seeds` into regions of the dynamic image `pet`, and fit `model` to each region's curve.
 
-    `seeds` is a label image, a table of points, or an array of the image's shape whose labels `names` names.
-    `reference` and `background` are label values or names; without `background`, a class with no activity
-    above the noise is taken for it. `fwhm` is the image's resolution in mm, as one width or one for each
-    axis. It makes `deblur` the default `method`; any other method then has its curves unmixed afterwards.
+    `seeds` is a label image, a file of points, or an array of the image's shape. `names` names its labels,
+    as a mapping or a table's path. `reference` and `background` are label values or names; without
+    `background`, a class with no activity above the noise is taken for it. `fwhm` is the image's resolution
+    in mm, as one width or one for each axis. Frames in which the head moved are realigned, or with
+    `keep_motion` only flagged.
     """
-    method = choose_method(method, fwhm is not None)
+    chosen = choose_method(method)
     widths = None if fwhm is None else fwhm_per_axis(fwhm)
     check_model(model, blood, reference)
+    given = {"model": model, "blood": blood, "reference": reference, "fwhm": fwhm, "method": chosen}
+    given |= {"background": background, "mask": mask}
+    settings = only(ModelOptions, options)
     study = _study(pet, mask, only(ScanOptions, options))
-    check_settings(study.frames, model, **only(ModelOptions, options))
-    marks = load_seeds(seeds, study, names)
+    check_settings(study.frames, model, **settings)
+    marks = load_seeds(seeds, study, options.get("names"))
     for remark in marks.remarks:
         logging.getLogger(__name__).warning("%s", remark)
     per_voxel = _BYTES_PER_VOXEL + _BYTES_PER_VOXEL_AND_CLASS * len(marks.labels)
@@ -78,51 +87,117 @@ def segment(
     if blood is not None and not isinstance(blood, InputFunction):
         blood = read_blood(blood, study.scan, study.mean_curve(), **only(BloodOptions, options))
     named = [background] if isinstance(background, int | np.integer | str) else background or []
-    kinetics = _Kinetics(study.frames, model, blood, marks, reference, named, only(ModelOptions, options))
+    stated = np.isin(range(len(marks.labels)), [marks.find(label) for label in named])
+    # Until the classes have volumes, those of a combined reference count alike.
+    classes = Tacs(marks.names, np.zeros((len(stated), 1)), study.scan, marks.labels, np.ones(len(stated)))
+    shares = None if reference is None else reference_shares(classes, reference, options.get("combine"))
+    guide = Guide(study.frames, model, blood, shares, stated, settings)
+    guide.check(marks.names)
 
-    problem, axes = _problem(study, marks)
-    kinetics.start(problem)
-    if method == "deblur" and widths is not None:
-        labelling = deblur(problem, kinetics.closest, widths[axes].tolist())
-    else:
-        labelling = _UNBLURRED[method](problem, kinetics.closest)
-    classes, curves = most_probable(labelling.probabilities), labelling.curves
-    back = np.argsort(axes)
-    values = np.array([*marks.labels, 0], np.min_scalar_type(marks.labels[-1]))
-    labels = values[classes].transpose(back)
-    if method != "deblur" and fwhm is not None:
-        curves = region_curves(study.data, labels, study.spacing.tolist(), fwhm, study.valid).curves
+    study, motion = realigned(study, marks.classes + 1, not options.get("keep_motion"))
+    found = _find(study, marks, chosen, widths, guide, motion)
+    notes = [*marks.remarks, *motion.notes(), *found.resolution.notes()]
+    if not named:
+        guide = replace(guide, background=found.inactive)
+        guide.check(marks.names, " Check the seeds, or name the background with --background.")
+        empty = (marks.names[index] for index in np.flatnonzero(found.inactive))
+        notes += [f"The class {name!r} has no activity above the noise, so it gets no fit." for name in empty]
 
-    notes = kinetics.settle_background(inactive_classes(problem, classes, curves))
-    active = np.flatnonzero(~kinetics.background)
-    fits = kinetics.fit(curves)
-    assumptions = (*study.scan.assumptions, *(blood.assumptions if blood else ()), *fits.assumptions, *notes)
-    announce(assumptions)
-    inputs = (seeds, mask, options.get("frames"))
+    skipped = tuple(label for label, is_empty in zip(marks.labels, guide.background, strict=True) if is_empty)
+    volumes = np.array([np.count_nonzero(found.labels == label) for label in marks.labels]) * study.voxel_ml
+    tacs = replace(classes, curves=found.curves, volumes=volumes, doubts=found.doubts)
+    record = record_of("segment", pet=pet, seeds=seeds, **given, **options)
+    rows = {"skip": skipped, "notes": notes, "record": record, **only(RegionOptions, options), **settings}
+    tacs, parameters = _judged(
+        tacs,
+        None if chosen == DEFAULT else found.deblurred.labelling.curves,
+        lambda each: tabulate(each, model, blood=blood, reference=reference, **rows),
+    )
+    announce(note for note in parameters.notes if note not in marks.remarks)
+    inputs = (pet, seeds, mask, *record.inputs)
     return Segmentation(
         study=study,
-        labels=labels,
-        probabilities=labelling.probabilities.transpose(*(back + 1), 0),
-        entropy=entropy(labelling.probabilities).transpose(back),
+        labels=found.labels,
+        probabilities=found.labelling.probabilities.transpose(*(found.back + 1), 0),
+        entropy=entropy(found.labelling.probabilities).transpose(found.back),
+        unexplained=found.deblurred.unexplained.transpose(found.back),
+        motion=motion,
         names=dict(zip(marks.labels, marks.names, strict=True)),
-        tacs=Tacs(marks.names, curves, study.scan, marks.labels),
-        parameters=ParameterTable(
-            [marks.names[index] for index in active],
-            fits,
-            [marks.labels[index] for index in active],
-            (*assumptions, *marks.remarks),
-        ),
-        background=tuple(values[:-1][kinetics.background].tolist()),
-        method=method,
+        tacs=tacs,
+        parameters=parameters,
+        background=skipped,
+        method=chosen,
         fwhm=None if widths is None else tuple(widths.tolist()),
-        iterations=labelling.iterations,
+        iterations=found.labelling.iterations,
         sources=tuple(Path(path) for path in inputs if isinstance(path, str | os.PathLike)),
     )
 
 
-def _study(pet: PathLike | Study, mask: PathLike | None, scan_options: dict[str, Any]) -> Study:
+@dataclass(frozen=True, eq=False)
+class _Found:
+    """`labels` has the image's axes; `back` takes the other arrays to them."""
+
+    labels: np.ndarray
+    curves: np.ndarray
+    inactive: np.ndarray
+    doubts: Doubts
+    resolution: Resolution
+    labelling: Labelling
+    deblurred: Deblurred
+    back: np.ndarray
+
+
+def _find(
+    study: Study, seeds: Seeds, method: str, widths: np.ndarray | None, guide: Guide, motion: Motion
+) -> _Found:
+    problem, axes = _problem(study, seeds)
+    components = find_components(problem, study.frames.surviving)
+    if widths is None:
+        resolution = guessed(components.speckle, components.tissue, problem.spacing)
+    else:
+        resolution = Resolution(widths[axes], stated=True)
+    deblurred = deblur(problem, components, resolution)
+    labelling = deblurred.labelling if method == DEFAULT else _guided(method, problem, guide)
+    classes, curves, back = most_probable(labelling.probabilities), labelling.curves, np.argsort(axes)
+    labels = np.array([*seeds.labels, 0], np.min_scalar_type(seeds.labels[-1]))[classes].transpose(back)
+    if method != DEFAULT and widths is not None:
+        curves = region_curves(
+            study.data, labels, study.spacing.tolist(), widths.tolist(), study.valid
+        ).curves
+    doubts = class_doubts(problem, classes, curves, deblurred, resolution, motion)
+    inactive = inactive_classes(problem, classes, curves)
+    return _Found(labels, curves, inactive, doubts, resolution, labelling, deblurred, back)
+
+
+def _judged(
+    tacs: Tacs, deblurred: np.ndarray | None, table: Callable[[Tacs], ParameterTable]
+) -> tuple[Tacs, ParameterTable]:
+    """Fit the curves, and flag those whose outcome is loose. The curves keep the flags for a later fit."""
+    parameters = table(tacs)
+    check = None if deblurred is None else table(replace(tacs, curves=deblurred, doubts=Doubts())).fits
+    added = outcome_flags(parameters.fits, check)
+    for flags, more in zip(parameters.fits.flags, added, strict=True):
+        flags += more
+    by_label = dict(zip(parameters.indices or (), added, strict=True))
+    pairs = zip(tacs.doubts.flags, tacs.indices or (), strict=True)
+    doubts = replace(tacs.doubts, flags=[[*flags, *by_label.get(label, ())] for flags, label in pairs])
+    return replace(tacs, doubts=doubts), parameters
+
+
+def _guided(method: str, problem: Problem, guide: Guide) -> Labelling:
+    """The methods of Saad et al., which consult the kinetic model as they go."""
+    from petlut.dpet.segmentation.kmeans import kmn_km, mrf_km
+    from petlut.dpet.segmentation.walker import random_walker, rwsl_km
+
+    methods = {"rwsl-km": rwsl_km, "rw": random_walker, "kmn-km": kmn_km, "mrf-km": mrf_km}
+    return methods[method](problem, guide.with_delay_of(problem.seed_curves).closest)
+
+
+def _study(pet: PathLike | Study, mask: PathLike | None, scan_options: Mapping[str, object]) -> Study:
     if not isinstance(pet, Study):
-        return load_study(pet, mask=mask, working_bytes_per_voxel=_BYTES_PER_VOXEL, **scan_options)
+        return load_study(
+            pet, mask=mask, working_bytes_per_voxel=_BYTES_PER_VOXEL, **only(ScanOptions, scan_options)
+        )
     if mask is not None or any(value is not None for value in scan_options.values()):
         raise InputError("A loaded study already has its mask and timing. Give those to load_study.")
     return pet
@@ -143,62 +218,3 @@ def _problem(study: Study, seeds: Seeds) -> tuple[Problem, list[int]]:
     if not (problem.seed_curves > 0).any():
         raise InputError("The image has no activity at any seed. Check that the seeds lie over the tissues.")
     return problem, axes
-
-
-class _Kinetics:
-    """The model, as the methods use it between iterations and as the final curves get it."""
-
-    def __init__(
-        self,
-        frames: Frames,
-        model: str,
-        blood: InputFunction | None,
-        seeds: Seeds,
-        reference: Label | None,
-        background: Sequence[Label],
-        options: dict[str, Any],
-    ) -> None:
-        self._frames, self._model, self._blood, self._options = frames, model, blood, options
-        self._names = seeds.names
-        self._reference = None if reference is None else seeds.find(reference)
-        self._stated = bool(background)
-        self.background = np.isin(range(len(seeds.labels)), [seeds.find(label) for label in background])
-        self._delay = options.get("delay")
-        self._check()
-
-    def _check(self) -> None:
-        advice = "" if self._stated else " Check the seeds, or name the background with --background."
-        if self._reference is not None and self.background[self._reference]:
-            name = self._names[self._reference]
-            raise InputError(f"The reference region, {name}, is background: it has no activity.{advice}")
-        if self.background.all():
-            raise InputError(f"Every class is background, so there is no activity to fit.{advice}")
-
-    def start(self, problem: Problem) -> None:
-        """Search for the delay once; the iterations keep it."""
-        self._delay = self.fit(problem.seed_curves).delay
-
-    def fit(self, curves: np.ndarray, **overrides: float | None) -> Fits:
-        reference = None if self._reference is None else curves[self._reference]
-        options: dict[str, Any] = self._options | overrides
-        active = curves[~self.background]
-        return fit_curves(
-            active, self._frames, self._model, blood=self._blood, reference=reference, **options
-        )
-
-    def closest(self, curves: np.ndarray) -> np.ndarray:
-        """The model's closest curves. Background, and any curve that has no fit, stays as it is."""
-        fitted = curves.copy()
-        fitted[~self.background] = self.fit(curves, delay=self._delay).fitted
-        return np.where(np.isfinite(fitted), fitted, curves)
-
-    def settle_background(self, inactive: np.ndarray) -> list[str]:
-        """Take the inactive classes for background, unless the user named it, and say which they are."""
-        if self._stated:
-            return []
-        self.background = inactive
-        self._check()
-        return [
-            f"The class {self._names[index]!r} has no activity above the noise, so it gets no fit."
-            for index in np.flatnonzero(inactive)
-        ]

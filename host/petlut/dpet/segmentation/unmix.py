@@ -4,19 +4,24 @@ Unmixing is the least-squares fit of the blurred regions to every frame, known a
 transfer matrix method.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, ndimage
+from scipy import linalg, ndimage, sparse
 
-from petlut.dpet.segmentation.blur import Fwhm, along_axes, blur_matrices, fwhm_per_axis
+from petlut.dpet.segmentation.blur import Blur, Fwhm, along_axes, blur_matrices, fwhm_per_axis
+from petlut.dpet.study.grids import coarsened
 from petlut.support.errors import InputError
 from petlut.support.progress import progress
 
 MAX_UNMIXED_REGIONS = 3000
 _MAX_CELLS = 3500
 _RIDGE = 1e-9
+# A penalty so heavy that the cells share one curve.
+_ALL_ALIKE = 1e5
+_CELL_GROWTH = 1.2
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,7 @@ class RegionCurves:
     curves: np.ndarray
     """(regions, frames), in the image's unit."""
     voxels: np.ndarray
-    """(regions,) how many usable voxels each region has."""
+    """(regions,) how many of the image's usable voxels each region fills."""
 
 
 def finite_voxels(frames: np.ndarray) -> np.ndarray:
@@ -46,28 +51,74 @@ def region_curves(
 ) -> RegionCurves:
     """The curve of each non-zero label of `labels` (x, y, z) in `frames` (x, y, z, frames).
 
+    The labels may cut each of the image's voxels into equal parts, and are then blurred on their own grid.
     `spacing` and `fwhm` are in mm. Voxels outside `mask`, or not finite in every frame, are not measured.
     With `fwhm`, unlabelled voxels may hold activity of their own, even or not: its spill is removed too.
     """
     usable = finite_voxels(frames) if mask is None else finite_voxels(frames) & (mask != 0)
-    measured = usable & (labels != 0)
-    values, index, voxels = np.unique(labels[measured], return_inverse=True, return_counts=True)
+    parts = np.floor_divide(labels.shape, usable.shape)
+    measured = _refined(usable, parts) & (labels != 0)
+    values, counts = np.unique(labels[measured], return_counts=True)
+    voxels = counts / parts.prod()
     if not len(values):
         raise InputError("No labelled voxel has image data. Check that the labels lie over the image.")
     if fwhm is None:
-        sums = [np.bincount(index, frames[..., frame][measured]) for frame in range(frames.shape[3])]
-        return RegionCurves(values, np.transpose(sums) / voxels[:, None], voxels)
+        return RegionCurves(values, _means(frames, labels, measured, values), voxels)
     if len(values) > MAX_UNMIXED_REGIONS:
         raise InputError(
             f"{len(values)} regions are too many to unmix; the limit is {MAX_UNMIXED_REGIONS}. "
             "Check that this is a label image."
         )
-    pieces = np.where(np.isin(labels, values), np.searchsorted(values, labels) + 1, 0)
+    pieces = numbered(labels, values)
     reach = np.ceil(fwhm_per_axis(fwhm) / np.asarray(spacing)).astype(int)
-    usable &= ndimage.maximum_filter(pieces > 0, size=2 * ((reach + 1) // 2) + 1)
-    _add_cells(pieces, ndimage.maximum_filter(usable, size=2 * reach + 1), reach)
-    equations = _normal_equations(frames, pieces, usable, blur_matrices(labels.shape, spacing, fwhm))
+    usable &= ndimage.maximum_filter(coarsened(pieces > 0, parts) > 0, size=2 * ((reach + 1) // 2) + 1)
+    _add_cells(pieces, _refined(ndimage.maximum_filter(usable, size=2 * reach + 1), parts), reach * parts)
+    equations = _normal_equations(frames, pieces, usable, fine_blur(labels.shape, parts, spacing, fwhm))
     return RegionCurves(values, _solve(*equations, len(values), int(usable.sum())), voxels)
+
+
+def numbered(labels: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Each label's place among the ascending `values`, counted from 1; 0 for any other."""
+    places = np.searchsorted(values, labels).astype(np.int32, order="C")
+    return (places + 1) * (values[np.minimum(places, len(values) - 1)] == labels)
+
+
+def fine_blur(
+    shape: Sequence[int], parts: np.ndarray, spacing: Sequence[float], fwhm: Fwhm
+) -> list[np.ndarray]:
+    """Matrices that blur on a grid of `shape`, and then take the mean of the `parts` of each coarse voxel."""
+    matrices = blur_matrices(shape, (spacing / parts).tolist(), fwhm)
+    return [
+        matrix.reshape(-1, n, len(matrix)).mean(axis=1) for matrix, n in zip(matrices, parts, strict=True)
+    ]
+
+
+def recoveries(pieces: np.ndarray, count: int, blur: Blur) -> np.ndarray:
+    """For the regions numbered 1 to `count`, the share of its own activity that the blur leaves in each."""
+    shares = np.ones(count)
+    for index, box in enumerate(ndimage.find_objects(pieces, count)):
+        if box is not None:
+            inside = pieces[box] == index + 1
+            within = [matrix[span, span] for matrix, span in zip(blur.matrices, box, strict=True)]
+            shares[index] = along_axes(within, inside.astype(np.float32))[inside].mean()
+    return shares
+
+
+def _refined(where: np.ndarray, parts: np.ndarray) -> np.ndarray:
+    for axis, count in enumerate(parts):
+        where = where.repeat(count, axis)
+    return where
+
+
+def _means(frames: np.ndarray, labels: np.ndarray, measured: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Each voxel counts for a region by the share of it that the region fills."""
+    grid, regions = frames.shape[:3], np.searchsorted(values, labels[measured])
+    parts = np.floor_divide(labels.shape, grid)
+    places = [at // n for at, n in zip(np.nonzero(measured), parts, strict=True)]
+    entries = (np.ones(len(regions)), (regions, np.ravel_multi_index(places, grid, order="F")))
+    shares = sparse.csr_array(entries, shape=(len(values), math.prod(grid)))
+    sums = [shares @ frames[..., frame].ravel(order="F") for frame in range(frames.shape[3])]
+    return np.transpose(sums) / shares.sum(axis=1)[:, None]
 
 
 def _add_cells(pieces: np.ndarray, near: np.ndarray, side: np.ndarray) -> None:
@@ -86,7 +137,7 @@ def _add_cells(pieces: np.ndarray, near: np.ndarray, side: np.ndarray) -> None:
         if index.max() <= _MAX_CELLS or np.all(side >= pieces.shape):
             pieces[where] = pieces.max() + np.minimum(index, _MAX_CELLS)
             return
-        side = np.ceil(side * 1.2).astype(int)
+        side = np.ceil(side * _CELL_GROWTH).astype(int)
 
 
 def _spread(matrices: list[np.ndarray], box: Sequence[slice]) -> tuple[list[np.ndarray], tuple[slice, ...]]:
@@ -104,16 +155,16 @@ def _normal_equations(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Products of the blurred pieces with each other and with each frame, and each frame's with itself."""
     count = int(pieces.max())
-    gram = np.empty((count, count))
+    gram, backward = np.empty((count, count)), [matrix.T for matrix in blur]
     for piece, box in enumerate(progress("Unmixing", ndimage.find_objects(pieces), unit="region")):
         outward, seen = _spread(blur, box)
-        back, reached = _spread(blur, seen)
+        back, reached = _spread(backward, seen)
         image = along_axes(outward, (pieces[box] == piece + 1).astype(float)) * usable[seen]
         gram[piece] = np.bincount(pieces[reached].ravel(), along_axes(back, image).ravel(), count + 1)[1:]
     moments, squares = np.empty((count, frames.shape[3])), np.empty(frames.shape[3])
     for frame in range(frames.shape[3]):
         image = np.where(usable, frames[..., frame], 0).astype(float, order="C")
-        moments[:, frame] = np.bincount(pieces.ravel(), along_axes(blur, image).ravel())[1:]
+        moments[:, frame] = np.bincount(pieces.ravel(), along_axes(backward, image).ravel())[1:]
         squares[frame] = np.vdot(image, image)
     return gram, moments, squares
 
@@ -135,7 +186,7 @@ def _solve(
         penalised[regions:, regions:] += shrink * (np.eye(cells) - 1 / cells)
         return linalg.cho_solve(linalg.cho_factor(penalised, overwrite_a=True), moments)
 
-    free, common = (np.sum(fit(shrink) * moments, axis=0) for shrink in (0.0, 1e5))
+    free, common = (np.sum(fit(shrink) * moments, axis=0) for shrink in (0.0, _ALL_ALIKE))
     noise = np.maximum(squares - free, 1e-12 * squares.max() + 1e-300) / max(voxels - len(gram), 1)
     excess = np.max((free - common) / noise) - cells
-    return fit(min(np.trace(gram[regions:, regions:]) / max(excess, 1.0), 1e5))[:regions]
+    return fit(min(np.trace(gram[regions:, regions:]) / max(excess, 1.0), _ALL_ALIKE))[:regions]

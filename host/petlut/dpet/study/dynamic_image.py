@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from petlut.dpet.options import ScanOptions
 from petlut.dpet.study import bids
 from petlut.dpet.study.frames import Frames
-from petlut.dpet.study.images import affine_in_mm, open_image, require_memory, slabs
+from petlut.dpet.study.images import affine_in_mm, nifti_header, open_image, require_memory, shape_of, slabs
 from petlut.dpet.study.labels import load_mask
 from petlut.dpet.study.scan import Scan, read_scan
 from petlut.support.arrays import Floats
@@ -56,6 +56,10 @@ class Study:
     def spacing(self) -> Floats:
         return np.linalg.norm(self.affine[:3, :3], axis=0)
 
+    @property
+    def voxel_ml(self) -> float:
+        return float(self.spacing.prod()) / 1000
+
     def mean_curve(self) -> Floats:
         """The mean curve of the brighter voxels, which stands for the tissue when checking units."""
         curves = self.data.reshape(-1, len(self.frames), order="F")
@@ -85,10 +89,10 @@ def load_study(
     working_bytes_per_voxel: float = 0,
     **options: Unpack[ScanOptions],
 ) -> Study:
-    """Read a dynamic NIfTI image, after checking that it and the caller's working arrays fit in memory."""
+    """Read a dynamic image, after checking that it and the caller's working arrays fit in memory."""
     image = open_image(path)
     scan, decay_factors = read_scan(path, **options)
-    shape = _spatial_shape(path, image.shape, scan.recorded)
+    shape = _spatial_shape(path, shape_of(image), scan.recorded)
     voxels, count = math.prod(shape), len(scan.frames)
     require_memory(
         voxels * (4 * count + _LOADING_BYTES_PER_VOXEL + working_bytes_per_voxel),
@@ -112,7 +116,7 @@ def load_study(
         scan = replace(scan, assumptions=(*scan.assumptions, note))
 
     data, valid = rows.T.reshape(*shape, count, order="F"), finite.reshape(shape, order="F")
-    study = Study(data, valid, image.header, scan, bids.stem(path).removesuffix("_pet"))
+    study = Study(data, valid, nifti_header(image), scan, bids.stem(path).removesuffix("_pet"))
     if mask is not None:
         valid &= load_mask(mask, study)
         if not valid.any():

@@ -1,25 +1,26 @@
-"""Label images and masks, brought onto the PET's grid by their affines, and the labels' names."""
+"""Label images and masks, brought onto the PET's grid by their affines."""
 
 import itertools
 import math
-from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from petlut.dpet.study import bids
-from petlut.dpet.study.images import affine_in_mm, open_image, require_memory, slabs
+from petlut.dpet.study.images import affine_in_mm, nifti_header, open_image, require_memory, shape_of, slabs
+from petlut.dpet.study.label_names import Names, names_for
 from petlut.dpet.study.tacs import find_region
-from petlut.formats.text.delimited import read_table, write_table
 from petlut.support.arrays import Floats
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
 
 MAX_LABELS = 10_000
 _BYTES_PER_VOXEL = 32
+_MOST_PARTS = 8
+_MOST_FINE_VOXELS = 40_000_000
+# A voxel that is this much more than a whole number of the labels' is not cut again.
+_SPARE_PART = 0.25
 
 
 class Grid(Protocol):
@@ -49,11 +50,11 @@ def _read_volume(path: PathLike) -> tuple[np.ndarray, Floats]:
     image = open_image(path)
     if math.prod(image.shape[3:]) != 1:
         raise InputError(f"{path} has the shape {image.shape}, but labels and masks are single volumes.")
-    voxels = math.prod(image.shape)
+    voxels = math.prod(shape_of(image))
     require_memory(voxels * _BYTES_PER_VOXEL, str(path))
     (values,) = slabs(path, image, voxels)
     volume = np.nan_to_num(values).reshape((*image.shape, 1, 1)[:3], order="F")
-    return volume, affine_in_mm(image.header)
+    return volume, affine_in_mm(nifti_header(image))
 
 
 def _nearest(
@@ -109,23 +110,32 @@ def load_mask(path: PathLike, grid: Grid) -> NDArray[np.bool_]:
     return _onto(path, volume > 0.5 if fractional else volume != 0, affine, grid)
 
 
-def read_label_names(path: PathLike) -> dict[int, str]:
-    table = read_table(path, ["index", "name"], aliases={"label": "index", "id": "index", "value": "index"})
-    indices = table.integers("index").tolist()
-    for index, count in Counter(indices).most_common(1):
-        if count > 1:
-            raise InputError(f"{path} lists the label {index} {count} times. Keep one.")
-    return {index: name for index, name in zip(indices, table.text("name"), strict=True) if index}
+@dataclass(frozen=True, eq=False)
+class _Subdivided:
+    shape: tuple[int, ...]
+    affine: Floats
 
 
-def write_label_names(path: PathLike, names: Mapping[int, str]) -> None:
-    write_table(path, ["index", "name"], names.items())
+def _subdivided(grid: Grid, affine: Floats) -> Grid:
+    """`grid` with each voxel cut into equal parts, about as small as the voxels that `affine` places."""
+    steps = np.linalg.norm(np.linalg.solve(affine, grid.affine)[:3, :3], axis=0)
+    parts = np.clip(np.ceil(steps - _SPARE_PART), 1, _MOST_PARTS).astype(int)
+    while parts.max() > 1 and np.prod(parts * grid.shape, dtype=float) > _MOST_FINE_VOXELS:
+        parts[parts.argmax()] -= 1
+    to_coarse = np.diag([*(1 / parts), 1])
+    to_coarse[:3, 3] = (1 / parts - 1) / 2
+    shape = tuple((parts * grid.shape).tolist())
+    require_memory(math.prod(shape) * _BYTES_PER_VOXEL, "Blurring the labels on their own grid")
+    return _Subdivided(shape, grid.affine @ to_coarse)
 
 
-def load_labels(path: PathLike, grid: Grid, *, sparse: bool = False) -> Labels:
-    """Read a label image, and the names in the `.tsv` beside it.
+def load_labels(
+    path: PathLike, grid: Grid, *, names: Names | None = None, sparse: bool = False, fine: bool = False
+) -> Labels:
+    """Read a label image, with its `names` or else those of a table beside it.
 
-    Set `sparse` for seeds, so that none is lost when the PET's voxels are larger than the image's.
+    Set `sparse` for seeds, so that none is lost when the PET's voxels are larger than the image's. With
+    `fine`, labels that have smaller voxels keep them: their shape is then a whole multiple of the grid's.
     """
     volume, affine = _read_volume(path)
     values = np.unique(volume).astype(float)
@@ -138,8 +148,8 @@ def load_labels(path: PathLike, grid: Grid, *, sparse: bool = False) -> Labels:
     if len(values) > MAX_LABELS:
         raise InputError(f"{path} has {len(values):,} labels, and petlut takes {MAX_LABELS:,}.")
     whole = (np.rint(volume) if volume.dtype.kind == "f" else volume).astype(np.int32)
-    table = bids.beside(path, ".tsv")
-    listed = read_label_names(table) if table.is_file() else {}
-    indices = sorted({*listed, *np.rint(values).astype(int).tolist()} - {0})
-    names = {index: listed.get(index) or f"label-{index}" for index in indices}
-    return Labels(_onto(path, whole, affine, grid, sparse=sparse), names, tuple(listed))
+    present = set(np.rint(values).astype(int).tolist()) - {0}
+    listed = names_for(path, names, present)
+    named = {index: listed.get(index) or f"label-{index}" for index in sorted({*listed, *present})}
+    data = _onto(path, whole, affine, _subdivided(grid, affine) if fine else grid, sparse=sparse)
+    return Labels(data, named, tuple(listed))

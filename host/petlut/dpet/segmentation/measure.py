@@ -1,0 +1,130 @@
+"""The curves of regions that a label image gives, for `fit --labels`, and the doubts about them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from petlut.dpet.segmentation.blur import Blur, Fwhm, along_axes, fwhm_per_axis
+from petlut.dpet.segmentation.resolution import COLD_DOUBT, STATED_DOUBT, THIN_FLAG, THIN_RECOVERY, guessed
+from petlut.dpet.segmentation.unmix import RegionCurves, fine_blur, numbered, recoveries, region_curves
+from petlut.dpet.study.dynamic_image import Study
+from petlut.dpet.study.label_names import Names
+from petlut.dpet.study.labels import load_labels
+from petlut.dpet.study.motion import realigned
+from petlut.dpet.study.tacs import Doubts, Tacs
+from petlut.support.files import PathLike
+
+SPILL_FLAG = "much of its activity is spill from other regions"
+MOST_DOUBT = 0.1
+"""A region is flagged if partial volume leaves the second half of its curve in doubt by more than this."""
+MOST_OFFSET = 0.25
+"""All are flagged if the labels lie off the image by more than this share of the resolution."""
+# The offset is measured only if the labels hold this share of the activity, since the rest would pull on it.
+_LEAST_LABELLED = 0.7
+# Spill across a face grows with the width, and into a thin region faster.
+_SPILL_PER_WIDTH = 1.5
+# An image shows no blur if sharp regions leave this share of the misfit that blurred ones do.
+_SHARP_MISFIT = 0.25
+
+_Judgement = tuple[list[np.ndarray], list[list[str]]]
+"""How the curves would change with each doubt, and each region's flags."""
+
+
+def measure_regions(
+    study: Study, labels: PathLike, fwhm: Fwhm | None, names: Names | None = None, keep_motion: bool = False
+) -> tuple[Study, Tacs]:
+    """Plain means, or with `fwhm` curves unmixed through the blur. The study comes back realigned."""
+    regions = load_labels(labels, study, names=names, fine=fwhm is not None)
+    parts = np.floor_divide(regions.data.shape, study.shape)
+    central = regions.data[tuple(slice(n // 2, None, n) for n in parts)]
+    study, motion = realigned(study, central, not keep_motion)
+    found = region_curves(study.data, regions.data, study.spacing.tolist(), fwhm, study.valid)
+    pieces = numbered(regions.data, found.labels)
+    shifts, flags = (
+        _of_means(study, pieces, found) if fwhm is None else _of_unmixed(study, pieces, found, fwhm)
+    )
+
+    indices = list(regions.names)
+    rows = np.searchsorted(indices, found.labels)
+
+    def in_rows(values: np.ndarray, missing: float) -> np.ndarray:
+        result = np.full((len(indices), *values.shape[1:]), missing)
+        result[rows] = values
+        return result
+
+    own = dict(zip(rows.tolist(), flags, strict=True))
+    doubts = Doubts(
+        [in_rows(found.curves + shift, np.nan) for shift in shifts],
+        flags=[motion.flags() + own.get(row, []) for row in range(len(indices))],
+    )
+    scan = replace(study.scan, assumptions=(*study.scan.assumptions, *motion.notes()))
+    curves, volumes = in_rows(found.curves, np.nan), in_rows(found.voxels * study.voxel_ml, 0.0)
+    return study, Tacs(list(regions.names.values()), curves, scan, indices, volumes, doubts)
+
+
+def _late(study: Study) -> np.ndarray:
+    """Each frame's weight in the mean of the scan's second half."""
+    frames = study.frames
+    weights = frames.duration * (frames.end > (frames.start[0] + frames.end[-1]) / 2)
+    return (weights / weights.sum()).astype(np.float32)
+
+
+def _in_doubt(study: Study, curves: np.ndarray, shifts: list[np.ndarray]) -> np.ndarray:
+    return np.linalg.norm(np.array(shifts) @ _late(study), axis=0) > MOST_DOUBT * abs(curves @ _late(study))
+
+
+def _of_means(study: Study, pieces: np.ndarray, found: RegionCurves) -> _Judgement:
+    """With no resolution given, what a usual one would spill is counted as error."""
+    count, inside = len(found.labels), (pieces > 0) & study.valid
+    speckle = np.diff(study.data[..., -3:], 2)[..., -1] if len(study.frames) > 2 else np.zeros(study.shape)
+    blur = Blur(study.shape, study.spacing.tolist(), guessed(speckle, inside, study.spacing.tolist()).fwhm)
+    kept, regions = recoveries(pieces, count, blur), pieces[inside] - 1
+
+    def picture(image: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        drawn = np.array(image, np.float32, order="C")
+        drawn[inside] = levels[regions]
+        return blur(drawn)[inside]
+
+    def restored(image: np.ndarray, means: np.ndarray) -> np.ndarray:
+        return (means - np.bincount(regions, picture(image, means)) / found.voxels) / kept
+
+    image, means = study.data @ _late(study), found.curves @ _late(study)
+    sharp, blurred = means[regions], picture(image, means + restored(image, means))
+    if np.sum((image[inside] - sharp) ** 2) <= _SHARP_MISFIT * np.sum((image[inside] - blurred) ** 2):
+        return [], [[] for _ in range(count)]
+    shift = np.transpose([restored(study.data[..., n], curve) for n, curve in enumerate(found.curves.T)])
+    thin = (kept < THIN_RECOVERY) | _in_doubt(study, found.curves, [shift])
+    return [shift], [[THIN_FLAG] * bool(each) for each in thin]
+
+
+def _of_unmixed(study: Study, pieces: np.ndarray, found: RegionCurves, fwhm: Fwhm) -> _Judgement:
+    means = region_curves(study.data, pieces, study.spacing.tolist(), None, study.valid).curves
+    cold = np.broadcast_to(COLD_DOUBT * study.mean_curve(), means.shape)
+    shifts = [_SPILL_PER_WIDTH * STATED_DOUBT * (found.curves - means), cold]
+    dim = found.curves @ _late(study) < means @ _late(study)
+    doubtful = _in_doubt(study, found.curves, shifts)
+    offset = _offset(study, pieces, found, fwhm)
+    off = [f"labels lie {offset:.1f} mm off the image"] * bool(
+        offset > MOST_OFFSET * fwhm_per_axis(fwhm).mean()
+    )
+    causes = np.where(dim, SPILL_FLAG, "too small for this resolution").tolist()
+    return shifts, [off + [cause] * bool(each) for cause, each in zip(causes, doubtful, strict=True)]
+
+
+def _offset(study: Study, pieces: np.ndarray, found: RegionCurves, fwhm: Fwhm) -> float:
+    """How far, in mm, a small shift and turn would move the regions' blurred picture to match the image."""
+    weights, parts = _late(study), np.floor_divide(pieces.shape, study.shape)
+    image, levels = study.data @ weights, np.append(0, found.curves @ weights).astype(np.float32)
+    picture = along_axes(fine_blur(pieces.shape, parts, study.spacing.tolist(), fwhm), levels[pieces])
+    where = study.valid & (picture > np.average(picture, weights=abs(picture) + 1e-30) / 4)
+    if picture[study.valid].sum() < _LEAST_LABELLED * image[study.valid].sum() or not where.any():
+        return 0.0
+    arms = np.argwhere(where) * study.spacing
+    arms -= arms.mean(axis=0)
+    slopes = np.zeros_like(arms)
+    for axis in np.flatnonzero(np.array(study.shape) > 2).tolist():
+        slopes[:, axis] = np.gradient(picture, study.spacing[axis], axis=axis)[where]
+    # The last three columns let the tissue be uneven from one side to the other.
+    columns = [slopes, np.cross(arms, slopes), picture[where, None], arms * picture[where, None] / 100]
+    numbers = np.linalg.lstsq(np.hstack(columns), image[where], rcond=1e-4)[0]
+    return float(np.sqrt(np.mean(np.sum((numbers[:3] + np.cross(numbers[3:6], arms)) ** 2, axis=1))))
