@@ -1,4 +1,4 @@
-"""Agreement of the kinetic fits with kinfitr and tpcclib on real scans, and their speed beside peers.
+"""Agreement of the kinetic fits with kinfitr and tpcclib on real scans, their flags, and their speed.
 
 Usage: python tests/benchmarks/bench_kinetics.py DATA [--petpal PYTHON]
 
@@ -134,6 +134,29 @@ def mc1(folder):
         )
 
 
+def flagged(folder):
+    """How many measured curves are `ok`, under models that suit their tracer and models that do not."""
+
+    def share(rows):
+        flags = [row["flags"] for row in rows if row["flags"] != "reference region"]
+        return f"{flags.count('ok')} of {len(flags)} | {sum('misfit' in each for each in flags)}"
+
+    print("\n| Data | Model | `ok` | Flagged as misfit |\n|---|---|---|---|")
+    for study in ("pbr28", "mc1"):
+        for model in ("2tcm", "logan", "1tcm", "2tcm-irr", "patlak"):
+            print(f"| {study} | `{model}` | {share(dpet.fit_folder(folder / study, model=model).rows())} |")
+    for model in ("srtm", "srtm2", "logan-ref"):
+        fit = dpet.fit(folder / "pib" / "AD06_man_fullROI.csv", model=model, reference="cerebellum")
+        print(f"| pib | `{model}` | {share(fit.parameters.rows())} |")
+    tacs = dpet.read_tacs(folder / "fdg" / "demo_2tcm_realdata.tsv")
+    blood = dpet.read_blood(
+        folder / "fdg" / "demo_2tcm_input_as_fitted.tsv", tacs.scan, blood_time_unit="min"
+    )
+    for model in ("2tcm-irr", "patlak", "1tcm", "logan"):
+        (flags,) = dpet.fit_curves(tacs.curves[-1], tacs.scan.frames, model, blood=blood).flags
+        print(f"| fdg | `{model}` | {share([{'flags': '; '.join(flags) or 'ok'}])} |")
+
+
 def sidecars(folder):
     print("\n| Sidecar | Result |\n|---|---|")
     for path in sorted(folder.rglob("*_pet.json")):
@@ -210,6 +233,7 @@ def main():
     print("| Quantity and reference | Fits | Median difference | Largest |\n|---|---|---|---|")
     for study in (pbr28, pib, fdg, mc1):
         study(args.data / "kinetics" / study.__name__)
+    flagged(args.data / "kinetics")
     sidecars(args.data / "bids-sidecars")
     speed(args.data / "kinetics" / "pbr28", args.petpal)
 

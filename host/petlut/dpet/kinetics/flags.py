@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -25,14 +26,15 @@ def _aic(fits: Fits) -> Floats:
 def _wrong_units(fits: Fits, curves: Floats, frames: Frames, blood: InputFunction, empty: Mask) -> Mask:
     wrong = np.full(len(curves), misscaled(curves, frames, blood) != 0)
     # One noisy region can have a wild K1, but wrong units raise them all.
-    if "K1" in fits.values and not empty.all() and np.median(fits.values["K1"][~empty]) > MAX_K1:
-        wrong |= fits.values["K1"] > MAX_K1
+    if "K1" in fits.values:
+        wild = (fits.values["K1"] > MAX_K1) & ~empty
+        wrong |= wild & (2 * wild.sum() > (~empty).sum())
     return wrong
 
 
-def _named(what: str, marks: dict[str, Mask], curve: int) -> list[str]:
-    names = [name for name, marked in marks.items() if marked[curve]]
-    return [f"{what}: {' '.join(names)}"] if names else []
+def _named(what: str, names: Sequence[str], marks: Mask) -> list[str]:
+    marked = " ".join(compress(names, marks.tolist()))
+    return [f"{what}: {marked}"] if marked else []
 
 
 def judged(
@@ -57,18 +59,20 @@ def judged(
     else:
         is_reference = np.all(curves == source, axis=1)
 
-    values, errors, poor, implausible = {}, {}, {}, {}
-    for quantity in fits.description.quantities:
-        name, (low, high) = quantity.name, quantity.plausible
-        value, error = fits.values[name], fits.errors[name]
-        judged_by = error if quantity in fits.description.outcomes else own_errors[name]
-        poor[name] = ~(judged_by <= _POOR_RELATIVE_ERROR * np.maximum(abs(value), quantity.typical))
-        # A value without an error is the user's own.
-        implausible[name] = ((value < low) | (value > high)) & (error != 0)
-        values[name] = np.where(empty, np.nan, np.where(is_reference, quantity.of_reference, value))
-        errors[name] = np.where(empty, np.nan, np.where(is_reference, 0 * quantity.of_reference, error))
+    # Each of these is [curve, quantity].
+    model, names = fits.description, list(fits.values)
+    limits = [(each.typical, *each.plausible, each.of_reference) for each in model.quantities]
+    typical, low, high, of_reference = np.array(limits).T
+    values, errors = (np.array(list(each.values())).T for each in (fits.values, fits.errors))
+    outcomes = {each.name for each in model.outcomes}
+    judged_by = np.array([(fits.errors if name in outcomes else own_errors)[name] for name in names]).T
+    poor = ~(judged_by <= _POOR_RELATIVE_ERROR * np.maximum(abs(values), typical))
+    # A value without an error is the user's own.
+    implausible = ((values < low) | (values > high)) & (errors != 0)
+    values[is_reference], errors[is_reference] = of_reference, 0 * of_reference
+    values[empty] = errors[empty] = np.nan
 
-    findings = [getattr(misfit, check)(fits, curves, frames, source) for check in fits.description.checks]
+    findings = [getattr(misfit, check)(fits, curves, frames, source) for check in model.checks]
     flags = []
     for curve in range(len(curves)):
         if empty[curve]:
@@ -80,13 +84,15 @@ def judged(
         else:
             own = [UNITS_FLAG] * bool(wrong_units[curve]) + fits.flags[curve]
             own += [flag for flag, found in findings if found[curve]][:1]
-            named = _named("implausible", implausible, curve) + _named("poorly determined", poor, curve)
+            named = _named("implausible", names, implausible[curve]) + _named(
+                "poorly determined", names, poor[curve]
+            )
             flags.append([*of_all, *own, *named])
     no_fit = empty | is_reference
     return replace(
         fits,
-        values=values,
-        errors=errors,
+        values=dict(zip(names, values.T, strict=True)),
+        errors=dict(zip(names, errors.T, strict=True)),
         flags=flags,
         fitted=np.where(is_reference[:, None], curves, fits.fitted),
         wrss=np.where(no_fit, np.nan, fits.wrss),

@@ -37,9 +37,9 @@ def trend(fits: Fits, curves: Floats, frames: Frames, _: object) -> Finding:
     late = fits.used & (frames.start >= min(_AFTER_THE_BOLUS_SECONDS, frames.end[-1] / 10))
     root_weights = np.sqrt(frames.weights[late])
     residuals, signal = (curves - fits.fitted)[:, late] * root_weights, curves[:, late] * root_weights
-    shared = np.sum(residuals[:, 1:] * residuals[:, :-1], axis=1)
-    significant = shared * np.sqrt(late.sum()) > _SIGNIFICANT_TREND * np.sum(residuals**2, axis=1)
-    large = shared > _LARGEST_TREND**2 * np.sum(signal**2, axis=1)
+    shared = np.vecdot(residuals[:, 1:], residuals[:, :-1])
+    significant = shared * np.sqrt(late.sum()) > _SIGNIFICANT_TREND * np.vecdot(residuals, residuals)
+    large = shared > _LARGEST_TREND**2 * np.vecdot(signal, signal)
     return "misfit: the residuals have a trend", significant & large
 
 
