@@ -59,6 +59,31 @@ def test_regions_of_unknown_volume_are_not_combined_by_a_guess(subject, halves):
         dpet.fit(tacs, combine={"Cortex": "white-*"}, volumes="equal", **options)
 
 
+def test_combinations_that_would_be_wrong_are_refused(subject, halves, cli):
+    def refusal(tacs, *options):
+        done = cli(
+            "fit",
+            tacs,
+            "--model",
+            "logan-ref",
+            "--reference",
+            "white",
+            *options,
+            "-o",
+            subject.folder / "o.tsv",
+        )
+        assert done.status == 2
+        return done.err
+
+    assert "two regions" in refusal(halves, "--combine", "a=white-*", "--combine", "a=cortex")
+    twice = subject.table("twice.tsv", {"name": ["white-L", "white-l"], "volume": [1, 2]})
+    assert "one volume" in refusal(halves, "--combine", "a=white-*", "--volumes", twice)
+    sizes = subject.table("sizes.tsv", {"name": ["cortex", "vessel"], "volume": [1, 2]})
+    empty = subject.tacs(vessel=np.full(len(subject.frames), np.nan))
+    assert "has no data" in refusal(empty, "--combine", "a=cortex+vessel", "--volumes", sizes)
+    assert "one scan" in refusal(subject.folder, "--maps", subject.folder)
+
+
 def test_an_images_regions_are_combined_by_their_voxels_and_its_curves_keep_the_volumes(subject):
     subject.labels[3:, 1:, 1] = 0
     subject.labels[:2, :4, 1:3] = 0
@@ -83,6 +108,10 @@ def test_doubts_about_curves_reach_the_rows_and_survive_in_a_table_of_curves(sub
         assert (
             row["DVR_se"] / row["DVR"] == pytest.approx(0.13, rel=0.05) and row["flags"] == "reference: thin"
         )
+    table = subject.folder / "t.tsv"
+    table.write_text("".join(table.read_text().splitlines(keepends=True)[:-1]))
+    with pytest.raises(InputError, match="describes other frames"):
+        dpet.read_tacs(table)
 
 
 @pytest.mark.parametrize("kind", ["image", "table"])
@@ -222,6 +251,11 @@ def test_petpreps_reference_mask_is_read_from_its_own_table(subject, dataset):
     first, second, *others = dpet.fit_folder(dataset, model="logan-ref", reference="pons").scans
     assert first.result["white"]["DVR"] == pytest.approx(2) and len(others) == 4
     assert "no region 'pons'" in second.refusal
+    subject.table(name, times | dict(zip(("left", "right"), subject.curves(), strict=True)))
+    assert (
+        "must have one curve"
+        in dpet.fit_folder(dataset, model="logan-ref", reference="pons").scans[0].refusal
+    )
 
 
 def test_a_folders_images_are_fitted_only_with_labels_that_are_known_to_lie_over_them(subject):

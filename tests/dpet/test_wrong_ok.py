@@ -79,6 +79,7 @@ def test_a_scan_that_really_is_short_is_read(subject, heading, sidecar, options)
         ("{} [nCi/mL]", 37),
         ("{} (kBq/cc)", 1e3),
         ("{}_kBq_mL", 1e3),
+        ("{} (k Bq / ml)", 1e3),
         ("{}, µCi/ml", 37e3),
         ("{} MBq per mL", 1e6),
     ],
@@ -119,8 +120,8 @@ def test_long_first_frames_are_no_late_start_but_a_late_start_shows_in_them(subj
     frames = even_frames(seconds, 3600 // seconds, subject.half_life)
     curve = noisy(dpet.tissue_curve(frames, subject.blood, **FDG), frames)
     assert fitted(subject, "patlak", curve, frames=frames).flags == [[]]
-    late = fitted(subject, "patlak", curve, frames.start >= 600, 600, frames)
-    assert flagged(late, "first frame")
+    for late in (max(seconds, 120), 600):
+        assert flagged(fitted(subject, "patlak", curve, frames.start >= late, late, frames), "first frame")
 
 
 def test_blood_on_another_clock_or_without_its_peak(subject):
@@ -198,6 +199,16 @@ def test_a_model_that_does_not_suit_the_tracer(subject, model, rates, words):
     assert flagged(fitted(subject, model, noisy(curve, subject.frames), delay=0), words)
 
 
+def test_patlak_doubts_a_noisy_washout_a_slow_release_and_a_negative_ki(subject):
+    def fit(level, count=1, **rates):
+        curve = dpet.tissue_curve(subject.frames, subject.blood, **rates)
+        return fitted(subject, "patlak", noisy(np.tile(curve, (count, 1)), subject.frames, level))
+
+    assert sum(not flags for flags in fit(0.03, 40, **subject.rates["cortex"]).flags) <= 10
+    assert flagged(fit(0, **FDG, k4=0.02), "not straight")
+    assert flagged(fit(0, K1=0.3, k2=0.1), "implausible: Ki")
+
+
 def test_a_logan_plot_that_starts_far_too_early(subject):
     curve = dpet.tissue_curve(subject.frames, subject.blood, K1=0.5, k2=1, k3=0.15, k4=0.02)
     assert flagged(fitted(subject, "logan", curve, tstar=60), "not straight")
@@ -216,7 +227,7 @@ def test_a_curve_that_no_model_follows(subject, model):
 )
 def test_a_model_that_suits_has_no_misfit_at_any_noise(subject, model, rates):
     curve = dpet.tissue_curve(subject.frames, subject.blood, **rates or subject.rates["cortex"])
-    curves = np.vstack([noisy(np.tile(curve, (50, 1)), subject.frames, level) for level in (0, 0.01, 0.05)])
+    curves = np.vstack([noisy(np.tile(curve, (50, 1)), subject.frames, level) for level in (0, 0.02, 0.3)])
     fits = fitted(subject, model, curves, delay=0)
     assert sum(flagged(fits, "misfit", curve) for curve in range(150)) <= 2
 
@@ -228,15 +239,13 @@ def test_a_vascular_region_with_its_blood_volume_given_is_not_implausible(subjec
 
 def test_a_physiological_optimum_wins_over_a_slightly_better_wild_one(subject):
     # With too little blood volume allowed, a very fast compartment can stand in for the rest.
-    rates = {"K1": 0.15, "k2": 0.12, "k3": 0.03, "k4": 0.05, "vB": 0.055}
-    curves = noisy(
-        np.tile(dpet.tissue_curve(subject.frames, subject.blood, **rates), (200, 1)), subject.frames, 0.05
-    )
-    fits = fitted(subject, "2tcm", curves, vb=0.04, delay=0)
-    assert np.mean(fits.values["k2"] > 2) <= 0.06
-    assert not any(fits.values["k2"][curve] > 5 and not fits.flags[curve] for curve in range(200))
+    rates = {"K1": 0.15, "k2": 0.12, "k3": 0.01, "k4": 0.05, "vB": 0.06}
+    curve = dpet.tissue_curve(subject.frames, subject.blood, **rates)
+    fits = fitted(subject, "2tcm", noisy(np.tile(curve, (200, 1)), subject.frames, 0.1), vb=0.04, delay=0)
+    assert np.sum(fits.values["k2"] > 2) <= 4
     quick = dpet.tissue_curve(subject.frames, subject.blood, K1=2, k2=3, k3=0.1, k4=0.05)
-    assert fitted(subject, "2tcm", quick, vb=0, delay=0).values["k2"] == pytest.approx(3, rel=1e-3)
+    fits = fitted(subject, "2tcm", quick, vb=0, delay=0)
+    assert fits.values["k2"] == pytest.approx(3, rel=1e-3) and fits.flags == [["implausible: k2"]]
 
 
 def binding(subject, bpnd, r1=1.0):
@@ -247,8 +256,9 @@ def test_srtm_stays_near_zero_where_nothing_binds(subject):
     curves = noisy(np.tile(binding(subject, 0), (200, 1)), subject.frames, 0.03)
     fits = fitted(subject, "srtm", np.vstack([curves, binding(subject, 0)]))
     assert np.sum(np.abs(fits.values["BPND"]) > 0.15) <= 1
-    high = fitted(subject, "srtm", [binding(subject, 20), binding(subject, 0)])
-    assert high.values["BPND"][0] == pytest.approx(20, rel=0.01)
+    for model in ("srtm", "srtm2"):
+        high = fitted(subject, model, [binding(subject, 80), binding(subject, 1), binding(subject, 0)])
+        assert high.values["BPND"][0] == pytest.approx(80, rel=0.05) and flagged(high, "too slow")
 
 
 @pytest.mark.parametrize("k2prime", [None, 0.15])

@@ -1,7 +1,8 @@
 """`fit_folder`: every scan of a BIDS or PETPrep folder, in one table."""
 
-from collections import Counter
-from collections.abc import Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
@@ -87,6 +88,16 @@ class FolderFit:
         return "\n".join([*lines, f"Fitted {len(self.tables)} of {len(self.scans)} scans."])
 
 
+def _shared_notes(tables: Sequence[ParameterTable]) -> Iterator[str]:
+    """Each note once, with how many scans have it. One stands for all that differ only in their numbers."""
+    alike = defaultdict(list)
+    for note in (note for table in tables for note in table.notes):
+        alike[re.sub(r"sub-\S+|[\d.]*\d", "", note)].append(note)
+    for notes in alike.values():
+        others = "" if len(set(notes)) == 1 else ", each with its own details"
+        yield f"{notes[0]} ({len(notes)} of {len(tables)} scans{others})"
+
+
 def fit_folder(
     folder: PathLike,
     *,
@@ -150,6 +161,5 @@ def fit_folder(
 
     keywords = {"model": model, "blood": blood, "reference": reference, "labels": labels, "fwhm": fwhm}
     whole = FolderFit(model, scans, record_of("fit", source=folder, **keywords, mask=mask, **options))
-    counts = Counter(note for table in whole.tables for note in table.notes)
-    announce(f"{note} ({count} of {len(scans)} scans)" for note, count in counts.items())
+    announce(_shared_notes(whole.tables))
     return whole

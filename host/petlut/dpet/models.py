@@ -40,7 +40,7 @@ K2_OF_TWO = Quantity("k2", _RATE, plausible=(0.0, 2.0))
 K3 = Quantity("k3", _RATE, plausible=K2.plausible)
 K4 = Quantity("k4", _RATE, plausible=K2.plausible)
 # Brain holds about 0.05 of blood, lung about 0.15 and liver about 0.25.
-VB = Quantity("vB", typical=0.05, plausible=(0.0, 0.3))
+VB = Quantity("vB", typical=0.1, plausible=(0.0, 0.3))
 KI = Quantity("Ki", _FLOW)
 VT = Quantity("VT", _VOLUME)
 R1 = Quantity("R1", of_reference=1.0)

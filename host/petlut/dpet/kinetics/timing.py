@@ -121,8 +121,8 @@ def starts_too_late(curves: Floats, frames: Frames, blood: InputFunction | None,
     if share < _RISE_SEEN:
         return False
     unseen = share > np.clip(1 - _HALF_A_RISE / frames.end[first], _RISE_SEEN, _RISE_UNSEEN)
-    # A long first frame hides the rise from any model, so that the blood cannot clear the scan.
-    if blood is None or (unseen and frames.end[first] > _FOLLOWING_SECONDS):
+    if blood is None:
         return bool(unseen)
+    # Where the rise is unseen, it is for the blood to clear the scan; elsewhere, to convict it.
     evidence = _evidence_for_a_late_start(curves[witnesses].mean(axis=0), frames, blood, delay or 0.0)
     return evidence > (-1 if unseen else 1)

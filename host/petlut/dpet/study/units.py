@@ -8,7 +8,8 @@ _PREFIXES = {"": 1.0, "k": 1e3, "m": 1e-3, "u": 1e-6, "\N{GREEK SMALL LETTER MU}
 _ACTIVITY = re.compile(r"(.?)(bq|ci)(?:(?:[/_]|_?per_?)?(?:ml|cc|cm\^?3|ccm)|[*.]?ml\^?-1|/(l))")
 _PREFIX = "[kmun\N{MICRO SIGN}\N{GREEK SMALL LETTER MU}]?"
 _OF_ACTIVITY = (
-    rf"(?:{_PREFIX}(?:bq|ci)(?![a-z])|{_PREFIX}(?:bq|ci)(?:per)?(?:ml|cc)|suv|% ?i[da]|g/ml|cps|counts)"
+    rf"(?:{_PREFIX}(?:bq|ci)(?![a-z])|{_PREFIX}(?:bq|ci)(?:per)?(?:ml|cc)"
+    r"|[a-z ]*(?:bq|ci|becquerels?|curies?) ?/|suv|% ?i[da]|g/ml|cps|counts)"
 )
 # A unit in brackets, or after the name. A bare (CI) is more likely the capsula interna.
 _HEADING = re.compile(
