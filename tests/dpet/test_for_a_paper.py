@@ -129,6 +129,7 @@ def test_end_leaves_out_the_later_frames_and_needs_no_blood_for_them(subject, ki
     }
     result = dpet.fit(source, end=2800, **options)
     assert subject.recovered(result) and result.tacs.scan.frames.end[-1] == 2700
+    assert "short of the 7200 s" in " ".join(dpet.read_tacs(subject.tacs(), end=7200).scan.assumptions)
     with pytest.raises(InputError, match="--end is in seconds"):
         dpet.fit(source, end=1.5, **options)
 

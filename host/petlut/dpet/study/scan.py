@@ -151,6 +151,8 @@ def _until(frames: Frames, end: float | None, notes: list[str]) -> Frames:
         notes.append(
             f"The scan is cut at {frames.end[kept - 1]:g} s, after {kept} of its {len(frames)} frames."
         )
+    elif frames.end[-1] < end - frames.duration[-1]:
+        notes.append(f"The scan ends at {frames.end[-1]:g} s, short of the {end:g} s that --end allows.")
     return frames.first(kept)
 
 
