@@ -15,7 +15,7 @@ class StudyView {
   grab = (plane, point) => this.follow(plane, point);
   marks = () => [];
   topLayers = () => [];
-  curves = () => [];
+  curves = (ofRegions, underPointer) => underPointer;
 
   constructor(element, volume, cursor) {
     Object.assign(this, { element, volume, cursor });
@@ -148,7 +148,7 @@ class StudyView {
     this.controls.voxel.value = [`Voxel ${voxel.join(", ")}`, activity, found?.name, ...maps].filter(Boolean).join(" · ");
     if (!volume.frames.length) return;
     const x = volume.middles;
-    const others = [...(found ? [found] : []), ...this.curves()];
+    const others = this.curves(this.#classes?.list.slice(1) ?? [], found ? [found] : []);
     const series = others.map(({ curve, colour }) => ({ kind: "line", x, y: curve, colour }));
     series.push({ kind: "points", x, y: volume.curve([...volume.around(voxel, [1, 1, 1])]) });
     const rules = frame < 0 ? [] : [{ at: x[frame], label: "" }];
