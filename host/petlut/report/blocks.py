@@ -63,7 +63,7 @@ def write_overview(folder: TableFolder, rows: Sequence[BlockRow], fresh: Sequenc
     if drawn and not (beacon := folder.path / "blocks" / _BEACON).exists():
         write_atomically(beacon, png(Image.new("1", (1, 1))))
     shown = {row.block: load_table(folder.table(row.block)) for row in drawn[:BLOCKS_IN_REPORT]}
-    errors = [row.estimated_error or 0 for row in drawn]
+    errors = [row.estimated_error or 0 for row in drawn if row.counts]  # without a flood it is unknown
     write_page(
         folder.path / REPORT,
         "scanner.html",
