@@ -254,9 +254,15 @@ def test_seeds_survive_a_changed_file_and_a_stopped_server(earlier, seed, servin
 
 @pytest.mark.parametrize(
     ("output", "words"),
-    [("pet.nii", "not a label image"), ("blood.nii.gz", "would replace blood.tsv"), ("seeds.png", "nii")],
+    [
+        ("pet.nii", "dynamic image"),
+        ("moved.nii", "not a label image on the grid"),
+        ("blood.nii.gz", "would replace blood.tsv"),
+        ("seeds.png", "nii"),
+    ],
 )
 def test_the_command_replaces_nothing_but_seeds(study, cli, output, words):
+    nibabel.Nifti1Image(SEEDS, np.eye(4)).to_filename("moved.nii")
     done = cli("seed", "pet.nii", "-o", output, "--port", -1)
     assert done.status == 2 and words in done.err
 

@@ -15,7 +15,7 @@ from petlut.support.arrays import Floats
 from petlut.support.files import PathLike
 
 _PLAIN_COLOUR = "#6e7682"  # of the background, and of a combined region
-_UNEXPLAINED_SHOWN = (0.1, 0.5)  # from what is ordinary
+_UNEXPLAINED_SHOWN = (0.05, 0.5)  # an ordinary study stays under 0.08
 
 
 class Region(NamedTuple):

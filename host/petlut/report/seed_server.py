@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from petlut.dpet.models import MODELS, Input, model_named
-from petlut.dpet.options import ScanOptions, only
+from petlut.dpet.options import ScanOptions
 from petlut.dpet.segmentation.proposal import propose_seeds
 from petlut.dpet.segmentation.run import segment
 from petlut.dpet.segmentation.seeds import MAX_CLASSES, check_seeds_path, load_seeds, save_seeds
 from petlut.dpet.study import bids
 from petlut.dpet.study.dynamic_image import load_study
-from petlut.dpet.study.images import open_image
+from petlut.dpet.study.images import affine_in_mm, open_image
 from petlut.dpet.study.labels import Labels, load_labels
 from petlut.report.dpet import columns_of, overlays, regions_of, telling_voxel, write_report
 from petlut.report.page import render
@@ -25,6 +25,7 @@ from petlut.support.errors import InputError
 from petlut.support.files import PathLike, replacing_together
 
 _MOST_REQUEST_BYTES = 64 << 20  # four million stretches of seeds
+_SAME_PLACE_MM = 0.01
 _LOADED_WITH = {"mask", *ScanOptions.__optional_keys__}
 
 
@@ -47,10 +48,12 @@ class SeedServer(PageServer):
     ) -> None:
         check_seeds_path(output)
         self._pet, self._output, self._start = Path(pet), Path(output), start
+        self._names_file = bids.beside(output, ".tsv")
         self._results = Path(results or self._output.with_name(f"{bids.stem(output)}-results"))
         self._settings = {name: value for name, value in (settings or {}).items() if value is not None}
+        self._first_names = self._settings.pop("names", None)
         loading = {name: value for name, value in self._settings.items() if name in _LOADED_WITH}
-        self._study = load_study(pet, mask=loading.pop("mask", None), **only(ScanOptions, loading))
+        self._study = load_study(pet, **loading)
         self._check_outputs()
         self._first_seeds()
         self._volume = volume_data(self._study)
@@ -65,10 +68,6 @@ class SeedServer(PageServer):
         }
         super().__init__(self._page, actions, _MOST_REQUEST_BYTES, port)
 
-    @property
-    def _names_file(self) -> Path:
-        return self._output.with_name(f"{bids.stem(self._output)}.tsv")
-
     def _check_outputs(self) -> None:
         """Saving may replace only seeds that the page can show whole."""
         if self._results.exists() and not self._results.is_dir():
@@ -76,7 +75,10 @@ class SeedServer(PageServer):
         if not self._output.exists():
             if self._names_file.exists():
                 raise InputError(f"The seeds' names would replace {self._names_file}. Give -o another name.")
-        elif (*open_image(self._output).shape, 1, 1)[:4] != (*self._study.shape, 1):
+            return
+        image = open_image(self._output)
+        aligned = np.allclose(affine_in_mm(image.header), self._study.affine, atol=_SAME_PLACE_MM)
+        if not aligned or (*image.shape, 1, 1)[:4] != (*self._study.shape, 1):
             raise InputError(
                 f"{self._output} exists, and is not a label image on the grid of {self._pet}. "
                 "Give -o another name. To start from labels on another grid, give them as --seeds."
@@ -84,8 +86,10 @@ class SeedServer(PageServer):
 
     def _first_seeds(self) -> Labels | None:
         if self._start:
-            return load_seeds(self._start, self._study).source
-        return load_labels(self._output, self._study, sparse=True) if self._output.exists() else None
+            return load_seeds(self._start, self._study, self._first_names).source
+        if not self._output.exists():
+            return None
+        return load_labels(self._output, self._study, names=self._first_names, sparse=True)
 
     def _version(self) -> str:
         files = [path.stat() for path in (self._output, self._names_file) if path.exists()]
@@ -160,7 +164,7 @@ class SeedServer(PageServer):
             raise Conflict(f"{self._output} has changed on disk since this page read it.")
         self._check_outputs()
         save_seeds(self._output, painting.labels(), painting.names, self._study)
-        self._start = None
+        self._start = self._first_names = None
         logging.getLogger(__name__).info("Saved %s.", self._output)
 
     def _save(self, request: Json) -> Json:
