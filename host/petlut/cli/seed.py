@@ -1,7 +1,7 @@
 """Place the seeds for segment in a browser, and try them out.
 
-The page proposes seeds from the voxels' curves. Paint, name and remove classes there, segment, and save. It is
-served to this computer only, until Ctrl-C. The model, its input and the FWHM can also be chosen in the page.
+The page proposes seeds from the voxels' curves. Paint, name and remove classes there, segment, and save.
+It is served to this computer only, until Ctrl-C. The model, its input and the FWHM can be chosen there too.
 """
 
 import argparse

@@ -38,7 +38,7 @@ def regions_of(result: Segmentation, colours: dict[int, str] | None = None) -> l
     table, fits = result.parameters, result.parameters.fits
     indices = list(table.indices or ())
     shown = [label for label in result.names if label not in result.background]
-    colours = colours or {label: class_colour(place) for place, label in enumerate(shown)}
+    colours = colours or {label: class_colour(place) for place, label in enumerate(result.names)}
 
     def region(label: int | None, name: str, curve: Floats, row: int | None) -> Region:
         voxels = None if label is None else int(np.count_nonzero(result.labels == label))
@@ -116,7 +116,7 @@ def _charts(result: Segmentation, regions: list[Region]) -> list[dict[str, objec
         }
 
     unit = result.study.scan.units or "activity"
-    moved = "Motion, corrected" if result.motion.corrected else "Motion, as measured"
+    moved = "Head motion, before realigning" if result.motion.corrected else "Head motion"
     return [
         *(chart(each.name, unit, each.colour, each.curve, each.fitted) for each in regions),
         chart(moved, "mm", _PLAIN_COLOUR, result.motion.displacement, None),

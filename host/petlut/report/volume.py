@@ -20,7 +20,7 @@ from petlut.report.packing import Packed, deflated, pack
 MOST_VALUES = 32_000_000
 _FULL_SCALE_PERCENTILE = 99.9
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-_COLOURS = ("#e69f00", "#009e73", "#56b4e9", "#cc79a7", "#d54000", "#005eb2", "#f0e442")
+_COLOURS = ("#f0e442", "#e69f00", "#009e73", "#56b4e9", "#cc79a7", "#d54000", "#005eb2")
 _GOLDEN_TURN = 0.618
 
 

@@ -1,5 +1,5 @@
 // A small chart of curves, as SVG.
-const CHART = { width: 400, height: 150, left: 52, right: 12, top: 16, bottom: 34 };
+const CHART = { width: 400, height: 150, left: 52, right: 12, top: 24, bottom: 34 };
 
 // Round values within a range, about five of them.
 function ticks(low, high) {
@@ -42,6 +42,6 @@ function chart({ series, bands = [], rules = [], xLabel, yLabel }) {
       text(across(at), -5, label),
     ]),
     text(width / 2, height + 30, xLabel),
-    text(-left, -5, yLabel, "start"),
+    text(-left, -12, yLabel, "start"),
   );
 }

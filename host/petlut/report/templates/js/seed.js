@@ -88,7 +88,7 @@ async function segment() {
   await view.showResult(overlays);
   segmented = request;
   byId("result").innerHTML = table;
-  byId("result").scrollIntoView({ block: "nearest" });
+  byId("outcomes").scrollIntoView({ block: "nearest" });
   return "Segmented. Look at the overlays (O). Where a region is wrong, paint more seeds and segment again.";
 }
 

@@ -112,6 +112,7 @@ class Viewport {
     [this.canvas.width, this.canvas.height] = this.#size.map((side) => Math.round(side * devicePixelRatio));
     this.overlay.setAttribute("viewBox", `0 0 ${this.#size.join(" ")}`);
     const pen = this.canvas.getContext("2d");
+    pen.fillRect(0, 0, this.canvas.width, this.canvas.height); // what is left clear would print white
     pen.scale(devicePixelRatio, devicePixelRatio);
     pen.translate(...this.toScreen([0, 0]));
     pen.scale(this.scale, this.scale);
