@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from petlut.calibration.model.lattice import Grid
-from petlut.calibration.model.table_file import load_table
 from petlut.calibration.recipe import Recipe
 from petlut.calibration.scanner.batch import Batch
-from petlut.calibration.scanner.folder import TableFolder, table_names
+from petlut.calibration.scanner.folder import TableFolder
 from petlut.calibration.scanner.settings import Settings
 from petlut.calibration.scanner.sources import Inputs, as_paths, find_sources
 from petlut.calibration.scanner.summary import BlockRow
@@ -27,13 +26,6 @@ def write_report(directory: PathLike, fresh: Sequence[BlockRow] = ()) -> list[Bl
     with folder.updated(fresh) as rows:
         write_overview(folder, rows, fresh)
     return rows
-
-
-def _readout_of(like: PathLike | None) -> Readout:
-    """Of a table, or of the first in a folder. It tells which columns of a recording to look for."""
-    if like and Path(like).is_dir():
-        like = next((TableFolder.at(like).table(name) for name in table_names(Path(like))), None)
-    return load_table(like).readout if like else Readout()
 
 
 def calibrate_scanner(
@@ -75,8 +67,7 @@ def calibrate_scanner(
         photopeak_only=photopeak_only,
     )
     settings = Settings(recipe, readout or {}, window_kev, source)
-    if (expected := settings.readout_over(_readout_of(like))).kind != Readout.kind:
-        options = options.for_readout(expected)
+    options = settings.reading(options, Path(like) if like else None)
     skip = [folder.summary, *([pins] if pins else [])]
     sources = find_sources(paths, options, skip, None if fresh else folder.remembered_options())
     alone = len(sources) == 1 and sources[0].path in paths

@@ -30,6 +30,7 @@ class Provenance:
     grid_found: bool = False  # in the flood, since nobody stated it
     # What a rerun inherits, also where no gains were found.
     window_kev: tuple[int, int] | None = None
+    read_with: tuple[tuple[str, object], ...] = ()  # the stated options that picked a recording's inputs
     emitter: str | None = None  # `--source`
 
     # A person's part.

@@ -2,12 +2,17 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 from petlut.calibration.model.energy import Energy
+from petlut.calibration.model.table_file import load_table
 from petlut.calibration.recipe import Recipe
 from petlut.calibration.result import Calibration
+from petlut.calibration.scanner.folder import TableFolder, table_names
+from petlut.calibration.scanner.sources import stated_options
 from petlut.contract.readout import Readout
+from petlut.formats.options import InputOptions
 
 Value = TypeVar("Value")
 
@@ -68,3 +73,17 @@ class Settings:
             window_kev=self.window_kev or inherited(_window, Energy.window_kev),
             source=self.source or inherited(_source, None),
         )
+
+    def reading(self, options: InputOptions, like: Path | None) -> InputOptions:
+        """`options`, completed by how the input of `like` was read, or of the first table in that folder."""
+        tables = (
+            [TableFolder(like).table(name) for name in table_names(like)]
+            if like and like.is_dir()
+            else [like]
+        )
+        table = load_table(tables[0]) if tables and tables[0] else None
+        if table and tables == [like]:  # the blocks of a folder may each have had channels of their own
+            chosen: dict[str, Any] = dict(table.provenance.read_with)
+            options = InputOptions(**chosen | stated_options(options))
+        expected = self.readout_over(table.readout if table else Readout())
+        return options if expected.kind == Readout.kind else options.for_readout(expected)
