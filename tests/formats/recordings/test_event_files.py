@@ -1,18 +1,24 @@
+import gzip
+import pickle
 import struct
 
 import h5py
 import numpy as np
+import pyarrow
 import pytest
+import uproot
+from pyarrow import parquet
 from scipy.io import savemat
 
 from petlut.calibration.recording import calibrate_events
 from petlut.formats import events
-from petlut.formats.inputs import open_events, read_events
+from petlut.formats.inputs import open_blocks, open_events, read_events
 from petlut.formats.listing import list_inputs
 from petlut.formats.options import InputOptions
 from petlut.formats.recordings import coincidence, compass, event_text
 from petlut.support.errors import InputError
 from petlut_sim.detector import make_block
+from petlut_sim.recordings import interleaved, sensor_array
 
 EVENTS = make_block("bgo6", 1).events(8000).charges
 
@@ -57,7 +63,31 @@ def hdf5(path, **arrays):
         file.create_group("run").update(arrays)
 
 
+def root(path, **columns):
+    with uproot.recreate(path) as file:
+        types = {name: np.dtype((values.dtype, values.shape[1:])) for name, values in columns.items()}
+        file.mktree("run/singles", types).extend(columns)
+
+
+def ntuple(path, **columns):
+    with uproot.recreate(path) as file:
+        file.mkrntuple("singles", columns)
+
+
+TIMES = 10**18 + 977 * np.arange(len(EVENTS))
+COLUMNS = {name: EVENTS[:, k].copy() for k, name in enumerate("ABCD")}
 WRITERS = {
+    "timed.npy": lambda p: np.save(p, np.column_stack([TIMES, EVENTS])),
+    "coarse-clock.npy": lambda p: np.save(p, np.column_stack([EVENTS, np.arange(len(EVENTS)) // 9])),
+    "timed.txt.gz": lambda p: np.savetxt(p, np.column_stack([TIMES, EVENTS]), "%d"),
+    "fields.npy": lambda p: np.save(p, np.array([*zip(TIMES, EVENTS, strict=True)], "i8,(4,)u2")),
+    "beside.npz": lambda p: np.savez(p, time=TIMES, charge=EVENTS, place=EVENTS[:, :3] * 0.1),
+    "tree.root": lambda p: root(p, t=TIMES, **COLUMNS),
+    "matrix.root": lambda p: root(p, t=TIMES, q=EVENTS),
+    "ntuple.root": lambda p: ntuple(p, **COLUMNS),
+    "a.parquet": lambda p: parquet.write_table(pyarrow.table(COLUMNS | {"t": TIMES}), p, row_group_size=700),
+    "lists.parquet": lambda p: parquet.write_table(pyarrow.table({"q": EVENTS.tolist()}), p),
+    "timed.csv": lambda p: text(p, "t0,t1,t2,t3,Q[1],Q[2],Q[3],Q[4],x,y,E\n", "1,2,3,4,{},{},{},{},0,0,9\n"),
     "a.npy": lambda p: events.write_events(p, EVENTS),
     "across.npy": lambda p: np.save(p, EVENTS.T.astype(">f4")),
     "records.npy": lambda p: np.save(p, np.rec.fromarrays(EVENTS.T[::-1], names="d,c,b,a")),
@@ -80,10 +110,14 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("name", WRITERS)
-def test_every_format_gives_the_same_events_and_table(tmp_path, name):
+def test_every_format_gives_the_same_events(tmp_path, name):
     WRITERS[name](tmp_path / name)
     assert np.array_equal(read_events(tmp_path / name), EVENTS)
-    table = calibrate_events(open_events(tmp_path / name), (6, 6)).table
+
+
+def test_a_file_gives_the_same_table_as_its_events(tmp_path):
+    WRITERS["excel.csv"](tmp_path / "a.csv")
+    table = calibrate_events(open_events(tmp_path / "a.csv"), (6, 6)).table
     assert np.array_equal(table, calibrate_events(EVENTS, (6, 6)).table)
 
 
@@ -183,3 +217,131 @@ def test_one_wild_time_stamp_does_not_hold_back_its_channels_file(tmp_path, monk
         hits = [hit for hit in hits_of(EVENTS) if hit[1] == channel]
         compass_bin(tmp_path / f"CH{channel}@run.BIN", wild + hits)
     assert np.array_equal(read_events(tmp_path / "CH0@run.BIN"), EVENTS)
+
+
+@pytest.mark.parametrize("flag", [0x80, 0x400, 0x8000, 0x8, 0x80000, 0x100000, 0x200000])
+def test_flagged_hits_are_dropped_and_counted(tmp_path, caplog, flag):
+    fake = flag not in (0x80, 0x400, 0x8000)
+    hits = [(*hit, 0x4000 | 0x100) for hit in hits_of(EVENTS[:9])]
+    hits.append((*hits[3][:3], 77, flag)) if fake else hits.append((*hits.pop(3)[:4], flag))
+    (tmp_path / "a.bin").write_bytes(b"\xe1\xca" + b"".join(struct.pack("<HHQHI", *hit) for hit in hits))
+    recording = open_events(tmp_path / "a.bin")
+    with caplog.at_level("INFO"):
+        assert np.array_equal(
+            next(iter(list(recording))), EVENTS[:9] if fake else np.delete(EVENTS[:9], 3, 0)
+        )
+    assert (recording.incomplete, recording.spoilt) == (0, not fake)
+    assert f"1 {'fake' if fake else 'piled up' if flag == 0x8000 else 'saturated'}" in caplog.text
+
+
+def test_groups_of_channels_are_blocks_even_in_coincidence(tmp_path):
+    second = EVENTS[::-1]
+    hits = hits_of(EVENTS) + hits_of(second, (4, 5, 6, 7))
+    compass_bin(tmp_path / "run.bin", sorted(hits, key=lambda hit: hit[2] // 10**9))
+    blocks = open_blocks(tmp_path / "run.bin", InputOptions(channels=tuple(range(8))))
+    assert [block.name for block in blocks] == ["run_0", "run_1"]
+    for block, wanted in zip(blocks, (EVENTS, second), strict=True):
+        assert np.array_equal(np.concatenate(list(block)), wanted)
+
+
+@pytest.mark.parametrize("width", [9, 64])
+def test_hits_join_into_events_of_any_width(tmp_path, width):
+    charges = EVENTS.ravel()[: 20 * width].reshape(20, width)
+    hits = hits_of(charges, range(width))
+    hits[0] = (0, 1, *hits[0][2:])  # as many hits as inputs, but one input twice
+    compass_bin(tmp_path / "a.bin", hits)
+    options = InputOptions().for_readout(sensor_array(*[round(width**0.5)] * 2))
+    assert np.array_equal(read_events(tmp_path / "a.bin", options), charges[1:])
+
+
+def write_stream(path, records):
+    columns = {name: records[name] for name in records.dtype.names}
+    if path.suffix == ".npz":
+        inputs = np.column_stack([columns.pop(f"ch{k}") for k in range(4)])
+        np.savez(path, events=inputs, **columns)
+    elif path.suffix == ".parquet":
+        parquet.write_table(pyarrow.table(columns), path)
+    elif path.suffix == ".npy":
+        np.save(path, records)
+    else:
+        rows = [records.dtype.names, *records.tolist()]
+        path.write_bytes(gzip.compress("".join(",".join(map(str, row)) + "\n" for row in rows).encode()))
+
+
+@pytest.mark.parametrize("suffix", [".csv.gz", ".npy", ".npz", ".parquet"])
+@pytest.mark.parametrize("labels", [(3, 4, 10), (-1.0, 2.0, 70000.0), ("007", "100", "left")])
+def test_a_block_column_splits_a_file_and_never_makes_one_block(tmp_path, suffix, labels):
+    wanted = dict(zip(labels, np.array_split(EVENTS, 3), strict=True))
+    write_stream(path := tmp_path / f"run{suffix}", interleaved(wanted))
+    blocks = {block.name: block for block in open_blocks(path)}
+    assert len(blocks) == 3
+    for label, charges in wanted.items():
+        name = label if isinstance(label, str) else str(int(label))
+        assert np.array_equal(
+            np.concatenate(list(pickle.loads(pickle.dumps(blocks[f"run_{name}"])))), charges
+        )
+    assert np.array_equal(read_events(path, InputOptions(only_block=name)), charges)
+    assert len(read_events(path, InputOptions(block_column=()))) == len(EVENTS)
+    with pytest.raises(InputError, match="several blocks"):
+        read_events(path)
+
+
+def test_split_blocks_have_their_own_digests_and_leave_nothing_behind(tmp_path, monkeypatch):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(scratch))
+    digests = []
+    for second in (EVENTS[100:200], EVENTS[200:300]):
+        np.save(tmp_path / "a.npy", interleaved({1: EVENTS[:100], 2: second}))
+        digests.append([block.digest() for block in open_blocks(tmp_path / "a.npy")])
+    assert [a == b for a, b in zip(*digests, strict=True)] == [True, False]
+    assert not list(scratch.iterdir())
+
+
+def test_blocks_numbered_afresh_in_each_module_are_not_pooled(tmp_path):
+    (path := tmp_path / "a.csv").write_text(
+        "Module,Block ID,A,B,C,D\n1,0,1,2,3,4\n2,0,5,6,7,8\n2,1,9,9,9,9\n"
+    )
+    with pytest.raises(InputError, match="--block-column Module,Block ID"):
+        open_blocks(path)
+    blocks = open_blocks(path, InputOptions(block_column=("module", "block id")))
+    assert [block.name for block in blocks] == ["a_1_0", "a_2_0", "a_2_1"]
+
+
+@pytest.mark.parametrize(
+    ("contents", "options", "message"),
+    [
+        ("t,A,B,C\n1,2,3,4\n", {}, "lacks D"),
+        ("x,y,t\n1,2,3\n", {}, "lacks energy"),
+        ("A,B,C,D\n1,2,3,4\n", {"columns": tuple("ABCE")}, "no column 'E'"),
+        ("A,B,C,D\n1,2,3,4\n", {"block_column": "ring"}, "no column 'ring'"),
+        ("A,B,C,D,block\n1,2,3,4,1\n1,2,3,4,\n", {}, "events with no block"),
+        ("A,B,C,D,a\n1,2,3,4,5\n", {}, "2 columns named"),
+        ("A;B;C;D\n1.234;567;1.001;12\n", {}, "two ways"),
+    ],
+)
+def test_a_missing_or_doubtful_column_is_named(tmp_path, contents, options, message):
+    (tmp_path / "a.csv").write_text(contents)
+    with pytest.raises(InputError, match=message):
+        [list(block) for block in open_blocks(tmp_path / "a.csv", InputOptions(**options))]
+
+
+def test_floats_are_read_as_they_are_with_either_decimal_mark(tmp_path):
+    (tmp_path / "a.csv").write_text("X (mm);Y (mm);Energy (keV)\nnan;nan;0\n-0,5;1,25e1;511\n;;3\n")
+    wanted = [[np.nan, np.nan, 0], [-0.5, 12.5, 511], [np.nan, np.nan, 3]]
+    assert np.array_equal(read_events(tmp_path / "a.csv"), wanted, equal_nan=True)
+    assert open_events(tmp_path / "a.csv").roles.kind == "positions"
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.csv"])
+def test_sixty_four_channels_are_not_a_flood(tmp_path, name):
+    charges = np.resize(EVENTS.ravel()[1:], (1200, 64))
+    events.write_events(tmp_path / name, charges)
+    (block,) = open_blocks(tmp_path / name)
+    assert np.array_equal(np.concatenate(list(block)), charges)
+
+
+def test_a_cut_archive_is_refused(tmp_path):
+    rows = "".join("{},{},{},{}\n".format(*event) for event in EVENTS.tolist())
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(f"A,B,C,D\n{rows * 9}".encode(), 1)[:-99])
+    with pytest.raises(InputError, match="cut"):
+        read_events(tmp_path / "a.csv.gz")

@@ -5,7 +5,7 @@ import re
 import struct
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import count, takewhile
+from itertools import count, product, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -48,14 +48,14 @@ def bin_contents(path: Path) -> int | None:
     return header & 0xF if header & 0xFFF0 == _MAGIC else None
 
 
-def _record(contents: int) -> np.dtype[np.void]:
+def _record(contents: int, version: int = 2) -> np.dtype[np.void]:
     """Everything before the samples."""
     optional = {_ENERGY: ("energy", "<u2"), _CALIBRATED: ("calibrated", "<f8"), _SHORT: ("short", "<u2")}
     return np.dtype(
         [("board", "<u2"), ("channel", "<u2"), ("timetag", "<i8")]
         + [field for bit, field in optional.items() if contents & bit]
         + [("flags", "<u4")]
-        + ([("code", "u1"), ("samples", "<u4")] if contents & _WAVEFORM else [])
+        + ([("code", "u1")] * (version > 1) + [("samples", "<u4")] if contents & _WAVEFORM else [])
     )
 
 
@@ -76,8 +76,8 @@ def _whole_records(data: bytes, record: np.dtype[np.void]) -> tuple[NDArray[np.v
 
 def is_version_1(start: bytes) -> bool:
     """Whether a file with no header starts with records, whose times rise on each of a few channels."""
-    for contents in range(_ENERGY, 2 * _WAVEFORM, 2):
-        records = _whole_records(start, _record(contents))[0][:_FIRST_RECORDS]
+    for contents, version in product(range(_ENERGY, 2 * _WAVEFORM, 2), (1, 2)):
+        records = _whole_records(start, _record(contents, version))[0][:_FIRST_RECORDS]
         channel = records["board"].astype(np.int64) << 16 | records["channel"]
         order = np.argsort(channel, kind="stable")
         later = np.diff(records["timetag"][order])[np.diff(channel[order]) == 0]
