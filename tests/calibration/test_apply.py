@@ -218,3 +218,15 @@ def test_each_kind_of_recording_goes_through_calibrate_and_apply(cli, tmp_path, 
     answers, clean = np.load(tmp_path / "answers.npy"), apply(table, charges)
     assert np.mean(answers["crystal"] == crystal) > np.mean(clean["crystal"] == crystal) - 0.01
     assert np.mean(answers["in_window"] == clean["in_window"]) > 0.97
+
+
+def test_a_table_remembers_which_columns_it_was_made_from(cli, tmp_path):
+    charges = BLOCK.events(30_000).charges
+    np.save(
+        tmp_path / "run.npy", np.rec.fromarrays([*charges.T[::-1], 0 * charges[:, 0]], names="A,B,C,D,ring")
+    )
+    np.save(tmp_path / "bare.npy", charges)
+    options = "--columns", "3,2,1,0", "--block-column", "ring"
+    cli("calibrate", tmp_path / "run.npy", "--grid", "6x6", "-o", tmp_path, *options)
+    named, bare = (apply(tmp_path, tmp_path / name)["crystal"] for name in ("run.npy", "bare.npy"))
+    assert np.array_equal(named, bare)

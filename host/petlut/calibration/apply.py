@@ -23,7 +23,7 @@ from petlut.calibration.spectra.answers import (
 from petlut.calibration.spectra.conversion import check_inputs, other_unit, sample_of, settled
 from petlut.contract.readout import Readout
 from petlut.formats.events import Recording, Rows, blocks_of
-from petlut.formats.inputs import open_events
+from petlut.formats.inputs import open_events_as_before
 from petlut.formats.options import DEFAULTS, InputOptions
 from petlut.formats.recordings.blocks import AssemblyCheck
 from petlut.formats.recordings.chunks import Events, as_events, chunks_of
@@ -86,13 +86,8 @@ class _Answerer:
         )
         self._endings = {name: _ending(name) for name in self._tables}
         self._lookups: dict[str | None, Lookup | None] = {}
-        self._first = self._table(next(iter(self._tables)))
+        self.first = self._table(next(iter(self._tables)))  # by which the events are opened
         self.applied = Applied()
-
-    @property
-    def readout(self) -> Readout:
-        """The first table's, by which the events are opened."""
-        return self._first.readout
 
     def _table(self, name: str) -> Calibration:
         table = self._tables[name]
@@ -152,7 +147,7 @@ class _Answerer:
                 self.applied.without_table.append(str(block))
                 self._lookups[block] = None
                 return None
-            table = self._first if name == next(iter(self._tables)) else self._table(name)
+            table = self.first if name == next(iter(self._tables)) else self._table(name)
             lookup = Lookup.of(table, *self._widths)
             readout = self._readout_for(events, values, name, lookup.readout, table.energy is not None)
             self._lookups[block] = replace(lookup, readout=readout)
@@ -222,12 +217,12 @@ def _beside(others: Mapping[str, NDArray[Any]], answers: Records) -> Records:
     return records.view([*fields, *ANSWER.descr])
 
 
-def _opened(events: Events | PathLike, readout: Readout, options: InputOptions) -> Events:
+def _opened(events: Events | PathLike, table: Calibration, options: InputOptions) -> Events:
     if isinstance(events, str | os.PathLike):
-        return open_events(events, options.for_readout(readout))
+        return open_events_as_before(events, table.provenance.read_with, options.for_readout(table.readout))
     if isinstance(events, list | tuple) and events and np.ndim(events[0]) == 1:  # rows, and not chunks
         events = np.array(events)
-    return as_events(events, readout, options)
+    return as_events(events, table.readout, options)
 
 
 def apply(
@@ -249,7 +244,7 @@ def apply(
         bits, adc_bits: the widths of the board to match, if they are not the table's own.
     """
     answerer = _Answerer(tables, bits, adc_bits)
-    events = _opened(events, answerer.readout, options)
+    events = _opened(events, answerer.first, options)
     if isinstance(events, np.ndarray) and events.ndim:
         answers = np.empty(len(events), ANSWER)
         for _ in answerer.records(events, answers):
@@ -276,7 +271,7 @@ def apply_to_file(
     """Stream what `apply` returns to a .csv, .tsv, .npy, .parquet or .h5 file, atomically."""
     check_suffix(output)
     answerer = _Answerer(tables, bits, adc_bits)
-    opened = _opened(events, answerer.readout, options)
+    opened = _opened(events, answerer.first, options)
     if isinstance(opened, Iterator):
         raise InputError(
             "The events may be read more than once. Give a list or a Recording, not an iterator."

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from petlut.contract.readout import CORNERS, Kind
 from petlut.formats.arrays import stem, write_npy
+from petlut.formats.options import Choices
 from petlut.formats.text.delimited import write_table
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
@@ -105,6 +106,7 @@ class Recording(ABC):
         self.count = count  # events; where no header gives it, None until a whole pass
         self.incomplete = 0  # groups of digitiser hits that made no event in the last pass
         self.only_block: str | None = None
+        self.choices: Choices = ()  # the stated options that picked its inputs and its blocks
 
     def select(self, block: str) -> None:
         """Read the events of this block alone."""

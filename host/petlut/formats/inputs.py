@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -19,7 +20,7 @@ from petlut.formats.floods.matrix import read_matrix
 from petlut.formats.floods.raw import raw_array
 from petlut.formats.floods.stacks import SIDES, FloodRef, flood_refs, holds_floods
 from petlut.formats.foreign import NOT_READ, refuse_foreign
-from petlut.formats.options import DEFAULTS, InputOptions
+from petlut.formats.options import DEFAULTS, Choices, InputOptions
 from petlut.formats.recordings import columns, compass
 from petlut.formats.recordings.blocks import split_blocks
 from petlut.formats.recordings.event_arrays import array_recordings, why_no_events
@@ -83,8 +84,8 @@ def _text_layout(path: Path, options: InputOptions) -> TextLayout:
 
 def _text_events(path: Path, layout: TextLayout, options: InputOptions) -> Recording | None:
     header = layout.header.cells if layout.header else []
-    names = header or [""] * usual_width(layout.body)
-    inputs = columns.named_inputs(path, names, options)
+    names = header or columns.distinct([""] * usual_width(layout.body))
+    inputs = columns.named_inputs(path, names, options) if header or options.columns else None
     if inputs is None and (header or options.columns or len(names) > columns.MOST_COLUMNS):
         return None
     blocks = columns.block_columns(path, names, options)
@@ -176,14 +177,25 @@ def _open_plain(path: Path, options: InputOptions, want_events: bool) -> Found:
     return flood_refs([raw_array(path, options)])
 
 
+def _choices(recording: Recording, options: InputOptions) -> Choices:
+    """Columns go by their names, since a number would mean another column in another file."""
+    if isinstance(recording, compass.CompassRecording):
+        values: dict[str, object] = {"channels": options.channels, "coincidence_ns": options.coincidence_ns}
+    else:
+        values = {"columns": recording.roles.inputs, "block_column": recording.roles.blocks}
+    return tuple((name, v) for name, v in values.items() if getattr(options, name) != getattr(DEFAULTS, name))
+
+
 def _open(path: Path, options: InputOptions, want_events: bool = False) -> Found:
     if not path.is_file():
         raise InputError(f"{path} {'is not an ordinary file' if path.exists() else 'does not exist'}.")
     if not path.stat().st_size:
         raise InputError(f"{path} is empty. Check the acquisition, or copy it again.")
     found = (_open_arrays if path.suffix.lower() in LISTERS else _open_plain)(path, options, want_events)
-    if isinstance(found, Recording) and options.only_block is not None:
-        found.select(options.only_block)
+    if isinstance(found, Recording):
+        found.choices = _choices(found, options)
+        if options.only_block is not None:
+            found.select(options.only_block)
     return found
 
 
@@ -197,6 +209,17 @@ def open_events(path: PathLike, options: InputOptions = DEFAULTS) -> Recording:
     if not isinstance(found, Recording):
         raise InputError(f"{path} holds a flood, not events. Give a recording.")
     return found
+
+
+def open_events_as_before(path: PathLike, choices: Choices, options: InputOptions = DEFAULTS) -> Recording:
+    """Open a recording with an earlier one's `choices`, where `options` state no others and the file allows."""
+    earlier: dict[str, Any] = {
+        name: value for name, value in choices if getattr(options, name) == getattr(DEFAULTS, name)
+    }
+    for names in (earlier, earlier.keys() - {"block_column"}, earlier.keys() - {"columns"}):
+        with suppress(InputError):
+            return open_events(path, replace(options, **{name: earlier[name] for name in names}))
+    return open_events(path, options)
 
 
 def open_blocks(path: PathLike, options: InputOptions = DEFAULTS) -> list[Recording] | list[FloodRef]:

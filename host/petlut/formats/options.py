@@ -12,6 +12,7 @@ if TYPE_CHECKING:  # a command's help loads no numerical library
 RAW_TYPES = ("uint8", "uint16", "int16", "uint32", "int32", "int64", "float32", "float64")
 
 Channel = int | tuple[int, int]  # a digitiser channel, or its board and channel
+Choices = tuple[tuple[str, object], ...]  # options by name, as a table remembers them
 
 
 @dataclass(frozen=True)
