@@ -149,6 +149,8 @@ def _open_arrays(path: Path, options: InputOptions, want_events: bool) -> Found:
     if recordings:
         names = columns.listed([*recordings, *(array.name for array in floods)])
         raise InputError(f"{path} holds several things to read: {names}. Choose one with --dataset.")
+    if compass.hit_arrays(arrays) and (want_events or not floods):
+        return compass.CompassRecording(path, options)
     if floods:
         return flood_refs(floods)
     raise InputError(
@@ -212,7 +214,7 @@ def open_events(path: PathLike, options: InputOptions = DEFAULTS) -> Recording:
 
 
 def open_events_as_before(path: PathLike, choices: Choices, options: InputOptions = DEFAULTS) -> Recording:
-    """Open a recording with an earlier one's `choices`, where `options` state no others and the file allows."""
+    """Open a recording with an earlier one's `choices`, as far as `options` and the file allow."""
     earlier: dict[str, Any] = {
         name: value for name, value in choices if getattr(options, name) == getattr(DEFAULTS, name)
     }

@@ -36,7 +36,7 @@ def folder_files(folder: Path) -> list[Path]:
 
 def _run_partners(path: Path) -> list[Path]:
     """The files that are read along with a CoMPASS file. An unreadable file is reported when it is opened."""
-    if path.suffix.lower() in (".bin", ".csv"):
+    if path.suffix.lower() in (".bin", ".csv", ".root"):
         with suppress(InputError, OSError):
             in_parts = "@" in path.name or path.with_stem(f"{path.stem}_1").exists()
             if in_parts and isinstance(open_input(path), compass.CompassRecording):

@@ -74,6 +74,11 @@ def ntuple(path, **columns):
         file.mkrntuple("singles", columns)
 
 
+def compass_root(path, hits):
+    board, channel, time, energy = np.array(hits, np.uint64).T.copy()
+    root(path, Channel=channel.astype("u2"), Timestamp=time, Board=board, Energy=energy, Flags=0 * board)
+
+
 TIMES = 10**18 + 977 * np.arange(len(EVENTS))
 COLUMNS = {name: EVENTS[:, k].copy() for k, name in enumerate("ABCD")}
 WRITERS = {
@@ -104,6 +109,7 @@ WRITERS = {
     "bare.txt": lambda p: text(p, "", "{:6} {:6} {:6} {:.18e}\n"),
     "compass.BIN": lambda p: compass_bin(p, hits_of(EVENTS)),
     "waves.BIN": lambda p: compass_bin(p, hits_of(EVENTS), waveforms=True),
+    "compass.root": lambda p: compass_root(p, hits_of(EVENTS)),
     "compass.CSV": lambda p: compass_csv(p, hits_of(EVENTS)),
     "continued.CSV": lambda p: compass_csv(p, hits_of(EVENTS), header=""),
 }

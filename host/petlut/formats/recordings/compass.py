@@ -1,4 +1,4 @@
-"""CAEN CoMPASS list files, BIN and CSV: one record for each hit on a channel."""
+"""CAEN CoMPASS list files, BIN, CSV and ROOT: one record for each hit on a channel."""
 
 import logging
 import re
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from petlut.contract.readout import CORNERS, SENSORS
-from petlut.formats.arrays import stem, unpacked
+from petlut.formats.arrays import LISTERS, Stored, list_arrays, stem, unpacked
 from petlut.formats.events import Recording, Roles, Rows
 from petlut.formats.options import InputOptions
 from petlut.formats.recordings import coincidence
@@ -36,6 +36,7 @@ _MOST_LISTED = 32
 _FIRST_RECORDS = 16  # that show a file to be CoMPASS 1's
 _TIME, _BLOCK = "timetag", "block"
 _READ_BYTES = 4 << 20
+_READ_HITS = 1 << 18
 _CHANNEL_IN_NAME = re.compile(r"CH\d+@")
 
 Columns = list[NDArray[Any]]  # in the order of COLUMNS
@@ -127,14 +128,30 @@ def _csv_columns(path: Path) -> Iterator[Columns]:
         yield [*values.astype(np.int64, copy=False).T, np.zeros(len(values), int)][: len(COLUMNS)]
 
 
+def hit_arrays(arrays: Sequence[Stored]) -> list[Stored] | None:
+    """COLUMNS among the branches of a ROOT file, or None if it is not CoMPASS's."""
+    by_name = {key(array.name.rpartition("/")[2]).replace("timestamp", "timetag"): array for array in arrays}
+    found = [by_name[name] for name in COLUMNS if name in by_name and by_name[name].dtype.kind in "iu"]
+    return found if len(found) == len(COLUMNS) and len({array.shape for array in found}) == 1 else None
+
+
+def _array_columns(path: Path) -> Iterator[Columns]:
+    if not (arrays := hit_arrays(list_arrays(path))):
+        raise InputError(f"{path} lacks CoMPASS's branches Board, Channel, Timestamp, Energy and Flags.")
+    for parts in zip(*(array.parts(0, _READ_HITS) for array in arrays), strict=True):
+        yield [part.astype(np.int64) for part in parts]
+
+
 def _is_csv(path: Path) -> bool:
     return unpacked(path).suffix.lower() != ".bin" and bin_contents(path) is None
 
 
 def _continues(path: Path) -> bool:
     """With a header of its own, run_1 may as well be another run as the second part of run."""
-    return path.is_file() and (
-        find_layout(path).header is None if _is_csv(path) else bin_contents(path) is None
+    return (
+        path.is_file()
+        and path.suffix.lower() not in LISTERS
+        and (find_layout(path).header is None if _is_csv(path) else bin_contents(path) is None)
     )
 
 
@@ -197,7 +214,10 @@ class CompassRecording(Recording):
     def _hits(self, files: list[Path]) -> Iterator[NDArray[np.void]]:
         contents = bin_contents(files[0])
         for path in files:
-            parts = _csv_columns(path) if contents is None else _bin_columns(path, contents)
+            if path.suffix.lower() in LISTERS:
+                parts = _array_columns(path)
+            else:
+                parts = _csv_columns(path) if contents is None else _bin_columns(path, contents)
             for board, channel, time, energy, flags in parts:
                 sources = board.astype(np.int64) << 16 | channel
                 present, counts = np.unique(sources, return_counts=True)
