@@ -88,8 +88,8 @@ class Gaps:
         return np.insert(curves, self._places, np.hstack(pieces), axis=1)
 
 
-def _evidence_for_a_late_start(curve: Floats, frames: Frames, blood: InputFunction, delay: float) -> float:
-    """How much better two ordinary compartments fit if the scan began minutes later; 1 is significant."""
+def _on_time(curve: Floats, frames: Frames, blood: InputFunction, delay: float) -> bool:
+    """Whether two ordinary compartments fit significantly worse if the scan began minutes later."""
     from petlut.dpet.kinetics.compartments import TWO_TISSUES, driven_by
     from petlut.dpet.kinetics.exponentials import FASTEST_USUAL_RATE, handicap, solve
     from petlut.dpet.kinetics.search import FAST_RATE, KNOWN
@@ -102,7 +102,7 @@ def _evidence_for_a_late_start(curve: Floats, frames: Frames, blood: InputFuncti
         for shifts in (delay + _DELAYS, delay - _LATE_STARTS)
     )
     floor = _LEAST_MISFIT**2 * (curve @ curve)
-    return float(np.log((on_time + floor) / (late + floor)) / np.log(handicap(even, bounds)))
+    return bool((on_time + floor) * handicap(even, bounds) < late)
 
 
 def starts_too_late(curves: Floats, frames: Frames, blood: InputFunction | None, delay: float | None) -> bool:
@@ -118,11 +118,6 @@ def starts_too_late(curves: Floats, frames: Frames, blood: InputFunction | None,
     shares = np.sort(curves[witnesses, first] / level[witnesses])
     # Blood pools peak in the first frame, so the slower regions decide.
     share = shares[len(shares) // 4] if len(shares) else 0.0
-    if share < _RISE_SEEN:
+    if share <= min(max(1 - _HALF_A_RISE / frames.end[first], _RISE_SEEN), _RISE_UNSEEN):
         return False
-    unseen = share > np.clip(1 - _HALF_A_RISE / frames.end[first], _RISE_SEEN, _RISE_UNSEEN)
-    if blood is None:
-        return bool(unseen)
-    # Where the rise is unseen, it is for the blood to clear the scan; elsewhere, to convict it.
-    evidence = _evidence_for_a_late_start(curves[witnesses].mean(axis=0), frames, blood, delay or 0.0)
-    return evidence > (-1 if unseen else 1)
+    return blood is None or not _on_time(curves[witnesses].mean(axis=0), frames, blood, delay or 0.0)
