@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 from petlut.calibration.model.board_image import image_for
 from petlut.calibration.result import Calibration
 from petlut.contract.image import BlockImage
+from petlut.contract.layout import Circuit
 from petlut.contract.slots import ERASED
 from petlut.support.errors import InputError, PetlutError
 from petlut.support.files import PathLike, write_atomically
 from petlut_fpga.config import Config, named
 from petlut_fpga.frontend import require_room
-from petlut_fpga.tools.netlist import FORGET_BLANKS, run_tool, yosys
+from petlut_fpga.tools.netlist import FORGET_BLANKS, Netlist, run_tool, yosys
 
 if TYPE_CHECKING:
     from petlut_fpga.tools.boards import BoardTop
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 # Only transparent ports read a word in the clock in which it is written, so the others need no bypass.
 _OPAQUE_PORTS = "t:$memrd_v2 r:CLK_ENABLE=1 %i r:TRANSPARENCY_MASK=1'b0 %i"
 _NO_COLLISIONS = f"select -assert-any {_OPAQUE_PORTS}; setparam -set COLLISION_X_MASK 1'b1 {_OPAQUE_PORTS}"
-_LOG = "nextpnr.log"
+_LOG, _NETLIST = "nextpnr.log", "netlist.json"
 SEEDS = (1, 2, 3, 4, 5)
 
 
@@ -60,13 +61,19 @@ def build_bitstream(
     force: bool = False,
     **changes: Any,
 ) -> Timing:
-    """Write the bitstream, timing.json and nextpnr.log to `directory`; the first blocks start with `tables`.
+    """Write the bitstream, its netlist.json, timing.json and nextpnr.log to `directory`.
 
-    `changes` replace fields of the board's configuration. The placer's `seeds` are tried until one meets
-    timing. If none does, the report and the log are written, but no bitstream, and `BuildError` is raised.
+    The first blocks start with `tables`. `changes` replace fields of the board's configuration. The placer's
+    `seeds` are tried until one meets timing. If none does, the report and the log are written, but no
+    bitstream, and `BuildError` is raised.
     """
     kind = _board(board)
-    config, output = replace(named(board), **changes), Path(directory)
+    own: dict[str, Any] = {"readout": Circuit.of(tables[0].readout)} if tables else {}
+    config, output = replace(named(board), **own | changes), Path(directory)
+    if config.control != "uart":
+        raise InputError(
+            f"A board has no processor to drive {config.control}. Use `petlut gateware verilog`."
+        )
     images = [image_for(table, config.description, force=force) for table in tables]
     require_room(config, images)
     if (clock_mhz := config.clock_hz / 1e6) not in kind.clocks_mhz:
@@ -77,10 +84,7 @@ def build_bitstream(
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         log.info("Synthesising the gateware for %s", board)
-        design = kind(config, images if kind.bakes_tables else ())
-        kind.platform().prepare(design, "top", debug_verilog=False).extract(folder)
-        synthesis = f"{kind.synthesis} -top top -json top.json"
-        yosys(f"read_rtlil top.il; {FORGET_BLANKS}; {_NO_COLLISIONS}; {synthesis}", folder)
+        netlist = synthesise(kind(config, images if kind.bakes_tables else ()), folder)
         for seed in seeds:
             log.info("Placing and routing for %g MHz with seed %d; this takes minutes", clock_mhz, seed)
             report = _place_and_route(kind, clock_mhz, seed, folder, output)
@@ -88,6 +92,8 @@ def build_bitstream(
             if passed := fmax_mhz >= clock_mhz:
                 packer, *arguments = kind.packing.split()
                 run_tool(_placer(kind), packer, arguments, folder)
+                kind.check(netlist, folder)
+                write_atomically(output / _NETLIST, (folder / _NETLIST).read_bytes())
                 bitstream = (folder / kind.bitstream).read_bytes()
                 slotted = () if kind.bakes_tables else images
                 write_atomically(output / kind.bitstream, with_slots(bitstream, config, slotted))
@@ -115,6 +121,17 @@ def build_bitstream(
     return timing
 
 
+def synthesise(design: "BoardTop", folder: Path) -> Netlist:
+    """Leaves the netlist and the pins' constraints in `folder`."""
+    design.platform().prepare(design, "top", debug_verilog=False).extract(folder)
+    synthesis = f"{design.synthesis} -top top -json {_NETLIST}"
+    yosys(f"read_rtlil top.il; {FORGET_BLANKS}; {_NO_COLLISIONS}; {synthesis}", folder)
+    whole = json.loads((folder / _NETLIST).read_text())
+    design.improve(netlist := whole["modules"]["top"])
+    (folder / _NETLIST).write_text(json.dumps(whole))
+    return netlist
+
+
 def _board(name: str) -> "type[BoardTop]":
     _require("amaranth_boards")
     from petlut_fpga.tools.boards import BOARDS
@@ -129,22 +146,19 @@ def _placer(kind: "type[BoardTop]") -> str:
     return f"yowasp_nextpnr_{kind.family}"
 
 
-def _place_and_route(kind: "type[BoardTop]", clock_mhz: float, seed: int, folder: Path, output: Path) -> Any:
-    """Returns nextpnr's report, and leaves its log in `output` whatever happens."""
+def _place_and_route(
+    kind: "type[BoardTop]", clock_mhz: float, seed: int, folder: Path, output: Path
+) -> dict[str, Any]:
+    """Returns nextpnr's report, and leaves its log in `output` whatever happens.
 
-    def nextpnr(options: str) -> None:
-        common = f"{kind.device} --freq {clock_mhz} --seed {seed} --timing-allow-fail --quiet --log {_LOG}"
-        run_tool(_placer(kind), f"nextpnr-{kind.family}", f"{common} {options}".split(), folder)
-
-    placing, routing = f"--json top.json {kind.placement}", f"{kind.routing} --report report.json"
+    It is one pass: nextpnr 0.11 breaks the adders of a placed ECP5 design that it has read back in.
+    """
+    options = (
+        f"{kind.device} --json {_NETLIST} {kind.placing_and_routing} --freq {clock_mhz} --seed {seed} "
+        f"--timing-allow-fail --quiet --log {_LOG} --report report.json"
+    )
     try:
-        if kind.correct_placement:
-            nextpnr(f"{placing} --no-route --write placed.json")
-            placed = json.loads((folder / "placed.json").read_text())
-            kind.correct_placement(placed)
-            (folder / "placed.json").write_text(json.dumps(placed))
-            placing = "--json placed.json --no-pack --no-place"
-        nextpnr(f"{placing} {routing}")
+        run_tool(_placer(kind), f"nextpnr-{kind.family}", options.split(), folder)
     except PetlutError as error:
         raise BuildError(f"The design does not fit; {output / _LOG} lists what it needs. {error}") from None
     finally:

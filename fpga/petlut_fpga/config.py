@@ -2,10 +2,12 @@
 
 import re
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cached_property
+from typing import Literal, Self
 
 from petlut.contract import rom
-from petlut.contract.image import Layout
+from petlut.contract.boundaries import Grid
+from petlut.contract.layout import Circuit, Layout
 from petlut.contract.protocol import DEFAULT_BAUD, NAME_BYTES, Description, Feature
 from petlut.contract.readout import ADC_BITS, COORD_BITS
 from petlut.contract.slots import SECTOR, Slots
@@ -25,6 +27,10 @@ _RANGES = {
 }
 # The receiver samples a stop bit 9.5 bits after the start's edge; this leaves half its margin to the host.
 _BAUD_TOLERANCE = 0.02
+_FEWEST_BUFFERED_EVENTS = 8  # The host keeps three requests in the buffer, each with its header.
+
+Control = Literal["uart", "axi-lite"]
+CONTROLS: tuple[Control, ...] = ("uart", "axi-lite")
 
 
 @dataclass(frozen=True)
@@ -44,10 +50,19 @@ class Config:
     buffer_bytes: int = 8192  # Requests that may wait for their turn.
     flash_base: int | None = 0x10_0000  # The first slot's address; None leaves the flash store out.
     tile_bits: int = 32  # Large memories are split into separately registered tiles of 2^tile_bits words.
+    max_grid: Grid | None = None  # Tables are kept as boundaries; it then decides `max_crystals`.
+    readout: Circuit = Circuit()  # noqa: RUF009 (it is a tuple)
+    saturation: bool = True  # Whether energies can be corrected for it.
+    control: Control = "uart"
+    relaxed: bool = False  # Fewer registers, with more logic between them, for a small chip on a slow clock.
 
     def __post_init__(self) -> None:
         if not re.fullmatch(rf"[\w.-]{{1,{NAME_BYTES}}}", self.name, re.ASCII):
             raise InputError(f"A configuration's name is up to {NAME_BYTES} letters, digits and dashes.")
+        if self.control not in CONTROLS:
+            raise InputError(f"The control port is {' or '.join(CONTROLS)}, not {self.control!r}.")
+        if self.max_grid:
+            self._take_grid(*self.max_grid)
         for field, allowed in _RANGES.items():
             if (value := getattr(self, field)) not in allowed:
                 raise InputError(f"{field} must be from {allowed[0]} to {allowed[-1]}, not {value}.")
@@ -63,7 +78,9 @@ class Config:
             raise InputError(
                 f"record_events must be 0 or a power of two from 4 to 16384, not {self.record_events}."
             )
-        if abs(self.divisor * self.baud / self.clock_hz - 1) > _BAUD_TOLERANCE:
+        if self.buffer_bytes < _FEWEST_BUFFERED_EVENTS * self.layout.event_bytes:
+            raise InputError(f"{self.buffer_bytes} buffer_bytes are too few for {self.readout}.")
+        if self.control == "uart" and abs(self.divisor * self.baud / self.clock_hz - 1) > _BAUD_TOLERANCE:
             raise InputError(
                 f"A clock of {self.clock_hz} Hz is over {_BAUD_TOLERANCE:.0%} off at {self.baud} baud. "
                 "Choose a baud rate that divides the clock."
@@ -76,9 +93,15 @@ class Config:
                     f"{SECTOR}-byte sector and end within 16 MiB. Change flash_base, or use fewer blocks."
                 )
 
-    @property
+    def _take_grid(self, rows: int, columns: int) -> None:
+        if rows * columns not in (crystals := _RANGES["max_crystals"]) or min(rows, columns) < 1:
+            raise InputError(f"max_grid must hold 2 to {crystals[-1]} crystals, not {rows}x{columns}.")
+        object.__setattr__(self, "max_grid", (rows, columns))
+        object.__setattr__(self, "max_crystals", rows * columns)
+
+    @cached_property
     def layout(self) -> Layout:
-        return Layout(self.adc_bits, self.coord_bits, rom.id_bits(self.max_crystals))
+        return self.description.layout
 
     @property
     def slots(self) -> Slots:
@@ -98,14 +121,16 @@ class Config:
         present = {
             Feature.FLASH: self.flash_base is not None,
             Feature.FLOOD: self.flood,
-            Feature.RECORD: self.record_events > 0,
+            Feature.RECORD: self.record_events > 0 and self.control == "uart",
+            Feature.SATURATION: self.saturation,
         }
         return Feature(sum(feature for feature, built in present.items() if built))
 
     @property
     def description(self) -> Description:
         widths = (self.adc_bits, self.coord_bits, self.max_crystals, self.blocks)
-        return Description(self.name, *widths, self.features, self.buffer_bytes, self.record_events)
+        depths = (self.buffer_bytes, self.record_events)
+        return Description(self.name, *widths, self.features, *depths, self.max_grid, self.readout)
 
     def simulated(self) -> Self:
         """The same design on a clock as slow as its UART, so that no cycle is spent waiting for a bit."""
@@ -130,6 +155,7 @@ CONFIGS = {
             flood=False,
             record_events=0,
             buffer_bytes=2048,
+            relaxed=True,
         ),
         # Small enough for an event-driven simulator, and for long fault campaigns.
         Config(

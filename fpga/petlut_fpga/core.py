@@ -1,21 +1,25 @@
-"""The core as one Verilog file, for somebody else's design."""
+"""The core as Verilog, for somebody else's design."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
+from petlut.calibration.driver import c_header
 from petlut.calibration.model.board_image import image_for
 from petlut.calibration.result import Calibration
+from petlut.contract.image import BlockImage
+from petlut.contract.layout import Circuit
 from petlut.contract.readout import COORD_BITS
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike, write_atomically
 from petlut_fpga.config import Config, named
 from petlut_fpga.frontend import FrontEnd, RomCore, require_room
-from petlut_fpga.tools import netlist
+from petlut_fpga.tools import verilog
 
-_ROM_OPTIONS = ("adc_bits", "coord_bits", "max_crystals", "blocks", "tag_bits")
+_ROM_OPTIONS = ("adc_bits", "coord_bits", "max_crystals", "max_grid", "readout", "blocks", "tag_bits")
 
 
 def write_verilog(
@@ -25,42 +29,65 @@ def write_verilog(
     *,
     module: str = "petlut",
     force: bool = False,
+    mem: bool = False,
     **changes: Any,
 ) -> str:
     """Write the core to `path`, and return the description that heads the file.
 
-    With `tables` and no `config`, it is the event path alone, sized for them, with them as ROM. Otherwise it
-    is the whole front end, whose first blocks start with `tables`. `changes` replace fields of the
-    configuration. A table under review is refused, unless `force`.
+    With `tables`, and neither `config` nor `control`, it is the event path alone, sized for them, with them
+    as ROM. Otherwise it is the whole front end, whose first blocks start with `tables`. `changes` replace
+    fields of the configuration. A table under review is refused, unless `force`. With `mem`, the tables go
+    into .mem files beside `path`. An AXI4-Lite core gets a C header there.
     """
+    target = Path(path)
     if not re.fullmatch(r"[A-Za-z_]\w*", module, re.ASCII):
         raise InputError(f"{module!r} cannot name a Verilog module. Use letters, digits and underscores.")
-    as_rom = bool(tables) and config is None
+    if mem and not tables:
+        raise InputError("There is no table to put into .mem files. Give one with --table.")
+    as_rom = bool(tables) and config is None and "control" not in changes
     if as_rom and (unused := [name for name in changes if name not in _ROM_OPTIONS]):
         raise InputError(
             f"A core with its tables as ROM has no UART or flash, so {unused[0]} means nothing to it. "
             "Add --config core for the whole front end."
         )
-    config = replace(config or named("core"), **(_sizes(tables) if as_rom else {}) | changes)
+    own: dict[str, Any] = {"readout": Circuit.of(tables[0].readout)} if tables else {}
+    config = replace(config or named("core"), **own | (_sizes(tables) if as_rom else {}) | changes)
     images = [image_for(table, config.description, force=force) for table in tables]
     require_room(config, images)
+    if as_rom:
+        config = replace(config, saturation=any(image.bend for image in images))
     core = RomCore(config, images) if as_rom else FrontEnd(config, images)
 
+    text, files = verilog.convert(core, module, module if mem else None)
+    lines = _heading(module, config, core, images)
+    if files:
+        lines.append(f"Its tables are in {len(files)} files, {module}_*.mem; add them to your project.")
+    if config.control == "axi-lite":
+        files[header := target.with_suffix(".h").name] = c_header(config.description, module)
+        lines.append(f"Its registers are in {header}.")
+    for name, contents in files.items():
+        write_atomically(target.with_name(name), contents)
+    write_atomically(target, "".join(f"// {line}\n" for line in lines) + text)
+    return "\n".join(lines)
+
+
+def _heading(
+    module: str, config: Config, core: RomCore | FrontEnd, images: Sequence[BlockImage]
+) -> list[str]:
+    as_rom = isinstance(core, RomCore)
     kind = "event path with tables as ROM" if as_rom else "front end"
+    crystals = "{}x{}".format(*config.max_grid) if config.max_grid else config.max_crystals
     lines = [
         f"Module {module}: the {kind} of petlut {metadata.version('petlut')}; see its docs/gateware.md.",
-        f"{config.adc_bits} ADC bits, {config.coord_bits} coordinate bits, {config.max_crystals} crystals, "
-        f"{config.blocks} block(s), {config.tag_bits} tag bits.",
+        f"{config.adc_bits} ADC bits, {config.coord_bits} coordinate bits, {crystals} crystals, "
+        f"{config.blocks} block(s), {config.tag_bits} tag bits, {config.readout}.",
         f"One event a clock, with a latency of {core.latency} clocks.",
-        *(
-            []
-            if as_rom
-            else [f"The UART runs at {config.baud} baud if clk is {config.clock_hz / 1e6:g} MHz."]
-        ),
-        *(f"Block {block} has the table with CRC {image.crc:08x}." for block, image in enumerate(images)),
     ]
-    write_atomically(path, "".join(f"// {line}\n" for line in lines) + netlist.verilog(core, module))
-    return "\n".join(lines)
+    if not as_rom and config.control == "uart":
+        lines.append(f"The UART runs at {config.baud} baud if clk is {config.clock_hz / 1e6:g} MHz.")
+    return lines + [
+        f"Block {block} has the table with CRC {image.crc:08x}." for block, image in enumerate(images)
+    ]
 
 
 def _sizes(tables: Sequence[Calibration]) -> dict[str, Any]:

@@ -1,9 +1,8 @@
 """The two top levels: the whole front end, and the event path alone with its tables as ROM."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
@@ -20,6 +19,7 @@ from petlut_fpga.event.acquisition import Acquisition
 from petlut_fpga.event.histogram import Histogram
 from petlut_fpga.event.pipeline import Pipeline
 from petlut_fpga.event.recorder import Recorder
+from petlut_fpga.link import axi
 from petlut_fpga.link.framing import Deframer, Framer
 from petlut_fpga.link.uart import Receiver, Transmitter
 from petlut_fpga.primitives import pulses
@@ -36,28 +36,44 @@ def require_room(config: Config, images: Sequence[BlockImage]) -> None:
             raise InputError(f"An image for {image.layout} does not fit gateware with {config.layout}.")
 
 
-def _event_ports(config: Config, images: Sequence[BlockImage]) -> dict[str, Any]:
-    require_room(config, images)
-    return {
-        "events": In(stream.Signature(ports.event(config))),
-        "results": Out(stream.Signature(ports.result(config))),
-    }
+def _event_ports(config: Config) -> dict[str, wiring.Member]:
+    event, result = ports.event(config), ports.result(config)
+    if config.control == "axi-lite":
+        return {"s_axis": In(axi.axi_stream(event)), "m_axis": Out(axi.axi_stream(result))}
+    return {"events": In(stream.Signature(event)), "results": Out(stream.Signature(result))}
+
+
+def _connect_events(m: Module, top: wiring.Component, pipeline: Pipeline) -> None:
+    if "s_axis" in top.signature.members:
+        axi.receive(m, top.s_axis, pipeline.events)
+        axi.send(m, pipeline.results, top.m_axis)
+    else:
+        connect(m, flipped(top.events), pipeline.events)
+        connect(m, pipeline.results, flipped(top.results))
+
+
+def _control_ports(config: Config) -> dict[str, wiring.Member]:
+    flash = {"spi": Out(ports.Spi)} if Feature.FLASH in config.features else {}
+    if config.control == "axi-lite":
+        return {"s_axil": In(axi.Lite), **flash}
+    uart = {"uart_rx": In(1, init=1), "uart_tx": Out(1, init=1)}
+    return uart | (flash or {"identity": In(8 * IDENTITY_BYTES)})
 
 
 class RomCore(wiring.Component):
     """Identifies one event a clock, `latency` clocks later, with `images` as the blocks' fixed tables."""
 
     def __init__(self, config: Config, images: Sequence[BlockImage]) -> None:
-        super().__init__(_event_ports(config, images))
+        require_room(config, images)
+        super().__init__(_event_ports(config))
         self._directory = first_directory(config, images)
         self._pipeline = Pipeline(config, config.blocks, images)
         self.latency = self._pipeline.latency
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.pipeline = pipeline = self._pipeline
-        connect(m, flipped(self.events), pipeline.events)
-        connect(m, pipeline.results, flipped(self.results))
+        _connect_events(m, self, pipeline)
         m.d.comb += pipeline.directory.eq(pipeline.directory.shape().const(self._directory))
         return m
 
@@ -71,13 +87,11 @@ class FrontEnd(wiring.Component):
 
     def __init__(self, config: Config, images: Sequence[BlockImage] = ()) -> None:
         self._config, self._images = config, images
-        has_flash = Feature.FLASH in config.features
+        require_room(config, images)
         super().__init__(
             {
-                **_event_ports(config, images),
-                "uart_rx": In(1, init=1),
-                "uart_tx": Out(1, init=1),
-                **({"spi": Out(ports.Spi)} if has_flash else {"identity": In(8 * IDENTITY_BYTES)}),
+                **_event_ports(config),
+                **_control_ports(config),
                 "loaded": Out(config.blocks),
                 "acquiring": Out(config.blocks),
                 "recording": Out(1),
@@ -87,7 +101,7 @@ class FrontEnd(wiring.Component):
         self._pipeline = Pipeline(config, len(ports.bank_number(config)), images)
         self.latency = self._pipeline.latency
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         config = self._config
         histogram = Histogram(config) if config.flood else None
@@ -99,8 +113,7 @@ class FrontEnd(wiring.Component):
             config.layout, max(pipeline.access_latency, flood_latency) + 1
         )
 
-        connect(m, flipped(self.events), pipeline.events)
-        connect(m, pipeline.results, flipped(self.results))
+        _connect_events(m, self, pipeline)
         connect(m, processor.replayed, pipeline.replayed)
         connect(m, pipeline.answers, processor.answers)
         connect(m, processor.commits, updater.commits)
@@ -111,13 +124,22 @@ class FrontEnd(wiring.Component):
         ]
         m.d.sync += self.loaded.eq(Cat(entry.holding >= Holding.VOLATILE for entry in updater.directory))
 
-        link_idle = self._link(m, processor)
+        link_idle = self._uart(m, processor) if config.control == "uart" else self._bus(m, processor)
         m.d.sync += self.idle.eq(link_idle & processor.idle & pipeline.idle)
         self._acquire(m, processor, histogram)
         self._share_coder(m, coder, processor, updater, histogram)
         return m
 
-    def _link(self, m: Module, processor: Processor) -> Any:
+    def _bus(self, m: Module, processor: Processor) -> Value:
+        """From the AXI4-Lite port to the processor and back. Returns whether nothing is on its way."""
+        m.submodules.registers = registers = axi.RegisterPort(self._config)
+        connect(m, flipped(self.s_axil), registers.bus)
+        connect(m, registers.requests, processor.requests)
+        connect(m, processor.replies, registers.replies)
+        m.d.comb += registers.working.eq(~processor.idle)
+        return ~registers.requests.valid
+
+    def _uart(self, m: Module, processor: Processor) -> Value:
         """From the UART's pins to the processor and back. Returns whether nothing is on its way."""
         config = self._config
         m.submodules.receiver = receiver = Receiver(config.divisor)
@@ -143,7 +165,7 @@ class FrontEnd(wiring.Component):
             m.submodules.histogram = histogram
             connect(m, acquisition.hits, histogram.hits)
             m.d.comb += histogram.erase.eq(processor.coder.erase)
-        if config.record_events:
+        if Feature.RECORD in config.features:
             m.submodules.recorder = recorder = Recorder(len(acquisition.raw.payload), config.record_events)
             connect(m, acquisition.raw, recorder.raw)
             connect(m, processor.recorder, recorder.control)
@@ -180,7 +202,7 @@ class FrontEnd(wiring.Component):
                 connect(m, store.to_decode, coder.to_decode)
                 connect(m, coder.encoded, store.encoded)
                 connect(m, store.identity, processor.bytes)
-        else:
+        elif config.control == "uart":
             m.d.comb += processor.identity.eq(self.identity)
         with m.If(~updating):
             connect(m, processor.to_decode, coder.to_decode)

@@ -3,7 +3,7 @@
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from petlut.contract.image import WORD_BITS, Layout
+from petlut.contract.layout import WORD_BITS, Layout
 from petlut.contract.protocol import Holding
 from petlut_fpga.config import Config
 
@@ -18,16 +18,23 @@ def answer(layout: Layout) -> data.StructLayout:
     return data.StructLayout(layout.answer_fields)
 
 
+def label(config: Config) -> dict[str, int]:
+    """What an event's result repeats. `last` is AXI4-Stream's end of a packet."""
+    last = {"last": 1} if config.control == "axi-lite" else {}
+    return {"block": config.block_bits, "tag": config.tag_bits, **last}
+
+
 def event(config: Config) -> data.StructLayout:
-    return data.StructLayout(
-        {**config.layout.event_fields, "block": config.block_bits, "tag": config.tag_bits}
-    )
+    return data.StructLayout({**config.layout.event_fields, **label(config)})
 
 
 def result(config: Config) -> data.StructLayout:
-    return data.StructLayout(
-        {**config.layout.answer_fields, "block": config.block_bits, "tag": config.tag_bits}
-    )
+    return data.StructLayout({**config.layout.answer_fields, **label(config)})
+
+
+def address(layout: Layout) -> range:
+    """Of a word in an image or in the flood."""
+    return range(max(layout.size, layout.bins))
 
 
 def bank_number(config: Config) -> range:
@@ -51,7 +58,7 @@ def access(layout: Layout) -> wiring.Signature:
             "request": Out(1),
             "granted": In(1),
             "write": Out(1),
-            "address": Out(range(layout.size)),
+            "address": Out(address(layout)),
             "write_data": Out(WORD_BITS),
             "returned": In(1),
             "read_data": In(WORD_BITS),

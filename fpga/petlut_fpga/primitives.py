@@ -3,9 +3,9 @@
 import zlib
 from functools import reduce
 from operator import xor
-from typing import Any
 
-from amaranth import Const, Module, Mux, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth.hdl import ShapeLike, ValueLike
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import Out
 
@@ -18,12 +18,12 @@ CRC_START = 0xFFFF_FFFF
 CRC_RESIDUE = zlib.crc32(bytes(4)) ^ CRC_START
 
 
-def strobe(shape: Any) -> wiring.Signature:
+def strobe(shape: ShapeLike) -> wiring.Signature:
     """A stream that cannot be held back: its payload counts for the one cycle in which it is valid."""
     return wiring.Signature({"valid": Out(1), "payload": Out(shape)})
 
 
-def registered(m: Module, value: Any, when: Any = 1, name: str = "held") -> Any:
+def registered(m: Module, value: ValueLike, when: ValueLike = 1, name: str = "held") -> Signal:
     """`value` one clock later. It is data, so it has no reset."""
     result = Signal(value.shape(), name=name, reset_less=True)
     with m.If(when):
@@ -31,12 +31,12 @@ def registered(m: Module, value: Any, when: Any = 1, name: str = "held") -> Any:
     return result
 
 
-def pulses(m: Module, *signals: Any) -> None:
+def pulses(m: Module, *signals: Signal) -> None:
     """Let these registers fall back to 0, unless a later statement sets them."""
     m.d.sync += [signal.eq(0) for signal in signals]
 
 
-def source(m: Module, port: Any) -> None:
+def source(m: Module, port: stream.Interface) -> None:
     """Drive the stream `port` from registers, which a later statement fills while `~port.valid`.
 
     That halves the stream's rate, and leaves no path from `ready` to the logic behind it.
@@ -45,11 +45,21 @@ def source(m: Module, port: Any) -> None:
         m.d.sync += port.valid.eq(0)
 
 
-def offer(m: Module, port: Any, payload: Any) -> None:
+def offer(m: Module, port: stream.Interface, payload: ValueLike) -> None:
     m.d.sync += [port.valid.eq(1), port.payload.eq(payload)]
 
 
-def crc32_step(register: Any, word: Any) -> Any:
+def within(value: Value, start: int, end: int) -> Value:
+    """`start <= value < end`, as matches of its high bits, which need no carry chain."""
+    matches = []
+    while start < end:
+        free = min((start & -start or end).bit_length(), (end - start).bit_length()) - 1
+        matches.append(value[free:] == start >> free)
+        start += 1 << free
+    return Cat(matches).any()
+
+
+def crc32_step(register: Value, word: Value) -> Value:
     """The CRC-32 register after the little-endian bytes of `word`; the CRC itself is its complement.
 
     `amaranth.lib.crc` synthesises to the same gates, but spells them bit by bit, which costs a compiled
@@ -71,10 +81,10 @@ class Line:
     stage has an enable, which keeps all the others still between items and leaves the placer free.
     """
 
-    def __init__(self, m: Module, valid: Any, **values: Any) -> None:
+    def __init__(self, m: Module, valid: ValueLike, **values: ValueLike) -> None:
         self._m = m
         self._valids = [Value.cast(valid)]
-        self._values: dict[str, tuple[int, Any]] = {}
+        self._values: dict[str, tuple[int, ValueLike]] = {}
         self.name(**values)
 
     @property
@@ -82,14 +92,14 @@ class Line:
         return len(self._valids) - 1
 
     @property
-    def valid(self) -> Any:
+    def valid(self) -> Value:
         return self._valids[-1]
 
-    def name(self, **values: Any) -> None:
+    def name(self, **values: ValueLike) -> None:
         """Name values that belong to the current stage."""
         self._values.update({name: (self.stage, value) for name, value in values.items()})
 
-    def step(self, **values: Any) -> None:
+    def step(self, **values: ValueLike) -> None:
         """Register `values`, and move on to the stage in which they appear."""
         results = {name: self._register(name, value, self.stage) for name, value in values.items()}
         valid = Signal(name=f"valid_{self.stage + 1}")
@@ -97,16 +107,20 @@ class Line:
         self._valids.append(valid)
         self.name(**results)
 
+    def step_if(self, wanted: bool, **values: ValueLike) -> None:
+        """A step, or else the same values with no register behind them."""
+        (self.step if wanted else self.name)(**values)
+
     def wait(self, clocks: int) -> None:
         for _ in range(clocks):
             self.step()
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> ValueLike:
         start, value = self._values[name]
         for stage in range(start, self.stage):
             value = self._register(name, value, stage)
         self.name(**{name: value})
         return value
 
-    def _register(self, name: str, value: Any, stage: int) -> Any:
+    def _register(self, name: str, value: ValueLike, stage: int) -> Signal:
         return registered(self._m, value, self._valids[0] if stage == 0 else 1, f"{name}_{stage + 1}")

@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from petlut.calibration.model.board_image import image_for
 from petlut.contract.image import BlockImage
 from petlut.contract.protocol import Opcode, Request
 from petlut_fpga.config import named
+from petlut_sim.benches.harness import random_image
 from petlut_sim.virtual import nor
 
 CONFIG = named("virtual")
@@ -39,8 +41,8 @@ def powered(memory, options=""):
     return line
 
 
-def comes_up_with(memory):
-    with Board(Port(powered(memory), "sim")) as board:
+def comes_up_with(memory, options=""):
+    with Board(Port(powered(memory, options), "sim")) as board:
         return readback(board).words.tobytes() if board.info.blocks[0].has_table else None
 
 
@@ -57,11 +59,24 @@ def update(memory, image, options=""):
 @short_and_full("stride", 13, 1)
 @pytest.mark.parametrize("earlier", [0, 1, 2])
 def test_a_power_cut_leaves_the_old_table_or_the_new(images, earlier, stride):
+    cut_the_power(images[:earlier], images[2], stride)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("earlier", [0, 1, 2])
+def test_a_power_cut_leaves_the_old_boundaries_or_the_new(table, other_table, earlier):
+    config = replace(CONFIG, max_grid=(8, 8))
+    olds = [image_for(own, config.description) for own in (table, other_table)]
+    new = random_image(config.layout, 2)  # which spans two flash sectors
+    cut_the_power(olds[:earlier], new, 1, "max_grid=8x8")
+
+
+def cut_the_power(earlier, new, stride, board=""):
     before = nor.blank()
-    for image in images[:earlier]:
-        update(before, image)
-    old, new = comes_up_with(before.copy()), images[2]
-    succeeded, operations = update(before.copy(), new)
+    for image in earlier:
+        update(before, image, board)
+    old = comes_up_with(before.copy(), board)
+    succeeded, operations = update(before.copy(), new, board)
     assert succeeded
 
     # While the instruction is shifted in, three times in the operation, and just after it.
@@ -78,13 +93,13 @@ def test_a_power_cut_leaves_the_old_table_or_the_new(images, earlier, stride):
     tally = Counter()
     for moment in moments[::-stride]:
         memory = before.copy()
-        succeeded, _ = update(memory, new, f"power_cut={moment}")
-        held = comes_up_with(memory.copy())
+        succeeded, _ = update(memory, new, f"{board}&power_cut={moment}")
+        held = comes_up_with(memory.copy(), board)
         assert held == new.words.tobytes() or (held == old and not succeeded), moment
         tally["new" if held != old else "old"] += 1
         if tally.total() % 7 == 0:  # and whatever was left does not spoil the next update
-            assert update(memory, new)[0]
-            assert comes_up_with(memory) == new.words.tobytes()
+            assert update(memory, new, board)[0]
+            assert comes_up_with(memory, board) == new.words.tobytes()
     print(f"\n{len(operations)} operations, {tally.total()} cuts: {dict(tally)}")
     assert set(tally) == {"old", "new"}
 

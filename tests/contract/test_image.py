@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from petlut.contract import energy, rom
-from petlut.contract.image import BlockImage, Layout
+from petlut.contract.image import BlockImage
+from petlut.contract.layout import Layout
 from petlut.contract.readout import Readout
 from petlut.support.errors import InputError
 
@@ -87,3 +88,15 @@ def test_the_window_is_off_without_gains():
 def test_what_does_not_fit_is_refused(contents, cause):
     with pytest.raises(InputError, match=cause):
         BlockImage.build(LAYOUT, **contents)
+
+
+def test_boundaries_hold_a_smaller_grid_and_refuse_an_island():
+    layout = Layout(12, 4, 4, (3, 5))
+    image = BlockImage.build(layout, QUADRANTS, columns=2)
+    assert image.region("column_starts").tolist() == [8] * 16 + [16] * 48
+    assert np.array_equal(image.table, QUADRANTS)
+    island = QUADRANTS.copy()
+    island[2, 2] = 1
+    for table, columns in ((island, 2), (QUADRANTS, 6), (QUADRANTS, 1)):
+        with pytest.raises(InputError, match="not the boundaries"):
+            BlockImage.build(layout, table, columns=columns)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from petlut.contract import protocol, runs
-from petlut.contract.image import Layout
+from petlut.contract.layout import Circuit, Layout
 from petlut.contract.protocol import (
     Description,
     Feature,
@@ -86,3 +86,21 @@ def test_runs_byte_for_byte():
     for length in range(len(code)):
         with pytest.raises(InputError, match="ends after"):
             runs.decode(code[:length], 131)
+
+
+def test_a_description_carries_its_grid_and_sensors():
+    circuit = Circuit("centroid", ((8, 8), (248, 8), (128, 248), (9, 77)))
+    description = protocol.Description("x", 11, 9, 12, 1, protocol.Feature(0), 256, 0, (3, 4), circuit)
+    assert protocol.Info.decode(description.encode() + bytes(8 + 16)).description == description
+
+
+def test_events_of_many_channels_are_packed_from_the_lowest_bit():
+    layout = Layout(
+        11, 8, 6, circuit=Circuit("centroid", tuple((8 + 30 * k, 248 - 30 * k) for k in range(9)))
+    )
+    events = np.random.default_rng(0).integers(2048, size=(20, 9))
+    packed = b"".join(
+        sum(q << 11 * k for k, q in enumerate(row)).to_bytes(13, "little") for row in events.tolist()
+    )
+    assert protocol.pack_events(events, layout) == packed
+    assert np.array_equal(protocol.unpack_events(packed, layout), events)

@@ -1,9 +1,11 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from petlut.contract.image import BlockImage, Layout
+from petlut.contract.image import BlockImage
+from petlut.contract.layout import Circuit, Layout
 from petlut.contract.readout import Readout
 from petlut.contract.slots import BODY_AT, Slots
 
@@ -42,9 +44,25 @@ def test_the_newest_whole_slot_wins():
         assert SLOTS.boot(flash(damaged, old), 0).crc == image(1).crc
 
 
-@pytest.mark.parametrize("layout", [Layout(12, 8, 6), Layout(16, 8, 9), Layout(16, 6, 11)])
+def test_the_second_flash_format_still_opens_whole():
+    """A 2x3 table in the boundaries of 4x4, for a centroid, with a bent scale. This file never changes."""
+    slots = Slots(Layout(10, 5, 4, (4, 4), Circuit("centroid", ((8, 8), (248, 8), (128, 248)))), base=0)
+    loaded = slots.boot(FROZEN.with_name("flash-slot-v2.bin").read_bytes(), 0)
+    y, x = np.indices((32, 32))
+    assert np.array_equal(loaded.table, (y >= 10 + x // 4) * 3 + (x + y // 8) // 12)
+    assert (loaded.readout.pedestals, loaded.window, loaded.bend) == ((1, 2, 300), (425, 650), 1049)
+    assert loaded.gains[:7].tolist() == [755] * 6 + [0]
+    assert slots.address(1, 1) == 3 * 4096
+    for other in ({"max_grid": (2, 6)}, {"circuit": Circuit("centroid", ((8, 8), (248, 8), (120, 248)))}):
+        assert Slots(replace(slots.layout, **other), 0).boot(slots.encode(loaded, 1), 0) is None
+
+
+@pytest.mark.parametrize(
+    "layout", [Layout(12, 9, 10, (23, 23)), Layout(12, 8, 6), Layout(16, 8, 9), Layout(16, 6, 11)]
+)
 def test_an_incompressible_image_fits(layout):
     words = (0xFFFF - np.arange(layout.size) % 2).astype(np.uint16)
-    words[: layout.bins] &= (1 << layout.crystal_bits) - 1
+    for region in layout.regions.values():
+        words[region.start : region.end] &= (1 << region.bits) - 1
     slots = Slots(layout, 0)
     assert len(slots.encode(BlockImage(layout, words), 1)) <= slots.size

@@ -97,3 +97,12 @@ def test_a_power_cut_leaves_an_erase_partly_done(spi):
     spi.chip.power_off(0.045 / 4)
     assert np.unpackbits(spi.chip.memory[:4096]).mean() == pytest.approx(0.25, abs=0.01)
     assert not spi.chip.memory[4096:].any()
+
+
+def test_a_chip_that_starts_asleep_takes_three_microseconds_to_wake():
+    chip = NorFlash(blank(), asleep=True)
+    for now in (0, 12e-6):
+        with pytest.raises(FlashMisuseError, match="powered down"):
+            chip.deselect(b"\x06", 0, now)
+        chip.deselect(b"\xab", 0, now + 10e-6)
+    chip.deselect(b"\x06", 0, 14e-6)

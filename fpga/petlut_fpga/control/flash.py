@@ -2,9 +2,9 @@
 
 from enum import Enum
 from math import ceil
-from typing import Any
 
 from amaranth import Cat, Module, Signal, signed
+from amaranth.hdl import ValueLike
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -23,6 +23,7 @@ class FlashOp(Enum):
     WAKE = 0xAB
     READ = 0x03
     UNIQUE_ID = 0x4B  # Read from address 0, its first byte is a dummy.
+    JEDEC_ID = 0x9F  # Its first byte names the chip's maker.
     PROGRAM = 0x02
     ERASE = 0x20
 
@@ -50,7 +51,7 @@ class Flash(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         shifter, to_send = Signal(8), Signal(8)
         begin, select, shifting = Signal(), Signal(), Signal()
@@ -65,7 +66,7 @@ class Flash(wiring.Component):
         with m.If(self.stop):
             m.d.sync += stopping.eq(1)
 
-        def send(byte: Any, then: str) -> None:
+        def send(byte: ValueLike, then: str) -> None:
             m.d.sync += [begin.eq(1), shifting.eq(1), select.eq(1), to_send.eq(byte)]
             m.next = then
 
@@ -90,6 +91,8 @@ class Flash(wiring.Component):
                 with m.If(self.op == FlashOp.WAKE):
                     m.d.sync += timer.eq(ceil(_WAKE_SECONDS * self._clock_hz))
                     release("waking")
+                with m.Elif(self.op == FlashOp.JEDEC_ID):
+                    m.next = "read"
                 with m.Else():
                     send(self.address[16:], "address 1")
             with m.State("address 1"), m.If(~shifting):
@@ -139,7 +142,9 @@ class Flash(wiring.Component):
                 m.next = "idle"
         return m
 
-    def _shift(self, m: Module, begin: Any, select: Any, to_send: Any, shifting: Any, shifter: Any) -> None:
+    def _shift(
+        self, m: Module, begin: Signal, select: Signal, to_send: Signal, shifting: Signal, shifter: Signal
+    ) -> None:
         """Exchange one byte after `begin`, then lower `shifting`. A bit is taken as the clock falls."""
         spi = self.spi
         half_period = ceil(self._clock_hz / (2 * _MAX_SCK_HZ))

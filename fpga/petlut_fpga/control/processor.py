@@ -1,9 +1,9 @@
 """The command processor: one request in, one reply out."""
 
 import struct
-from typing import Any
 
-from amaranth import Array, Cat, Const, Module, Mux, Signal
+from amaranth import Array, Cat, Const, Module, Mux, Signal, Value
+from amaranth.hdl import ValueLike
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -14,17 +14,18 @@ from petlut_fpga.config import Config
 from petlut_fpga.control.run_length import Move
 from petlut_fpga.control.updater import commits
 from petlut_fpga.event import acquisition, recorder
-from petlut_fpga.primitives import Bytes, FrameBytes, offer, pulses, registered, source, strobe
+from petlut_fpga.primitives import Bytes, FrameBytes, offer, pulses, registered, source, strobe, within
 
 _Request = data.StructLayout(protocol.REQUEST_FIELDS)
 _WORD_BYTES = 4
+_IDENTITY_WORDS = protocol.IDENTITY_BYTES // _WORD_BYTES
 _CHECK_CLOCKS = 6  # The stages of `_verdict`.
 _NEEDS = {Opcode.READ_FLOOD: Feature.FLOOD, Opcode.READ_EVENTS: Feature.RECORD}
 
 
 def moves(config: Config) -> wiring.Signature:
     """Asks the coder to work on part of a bank or of the flood. All but `start` stay until `busy` falls."""
-    address = range(config.layout.size)
+    address = ports.address(config.layout)
     return wiring.Signature(
         {
             "start": Out(1),
@@ -56,7 +57,11 @@ class Processor(wiring.Component):
         self._outgoing = Signal(8 * longest, reset_less=True, name="outgoing")
         self._unsent = Signal(longest, name="unsent")  # One bit for each byte of `_outgoing`.
         self._event = Signal(8 * layout.event_bytes, reset_less=True, name="event")
-        self._index, self._last_word = Signal(6, name="index"), Signal(name="last_word")
+        self._description = [word for (word,) in struct.iter_unpack("<I", config.description.encode())]
+        self._index = Signal(
+            range(len(self._description) + 2 * config.blocks + _IDENTITY_WORDS), name="index"
+        )
+        self._last_word = Signal(name="last_word")
         self._word = Signal(8 * _WORD_BYTES, reset_less=True, name="word")
         super().__init__(
             {
@@ -77,7 +82,7 @@ class Processor(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         request, status, requests = self._request, self._status, self.requests
         block = request.block[: self._config.block_bits]
@@ -87,7 +92,7 @@ class Processor(wiring.Component):
             self.commits.crc.eq(request.value),
             self.commits.wanted.eq(request.count),
             self.coder.first.eq(Mux(self.coder.erase, 0, request.value)),
-            self.replayed.payload.eq(Cat(self._event[: 4 * self._config.adc_bits], block)),
+            self.replayed.payload.eq(Cat(self._event[: ports.charges(self._config.layout).size], block)),
             self.acquisition.limit.eq(request.value),
             self.acquisition.counted_block.eq(block),
             self.recorder.first.eq(request.value),
@@ -134,10 +139,10 @@ class Processor(wiring.Component):
         return m
 
     @property
-    def _free(self) -> Any:
+    def _free(self) -> Value:
         return ~self._unsent[0]
 
-    def _send(self, m: Module, value: Any, size: int) -> None:
+    def _send(self, m: Module, value: ValueLike, size: int) -> None:
         """Add `size` bytes to the reply; allowed while `_free`."""
         m.d.sync += [self._outgoing.eq(value), self._unsent.eq((1 << size) - 1)]
 
@@ -147,12 +152,12 @@ class Processor(wiring.Component):
             offer(m, self.replies, self._outgoing[:8])
             m.d.sync += [self._outgoing.eq(self._outgoing >> 8), self._unsent.eq(self._unsent >> 1)]
 
-    def _verdict(self, m: Module, checking: Any) -> tuple[Any, Any]:
+    def _verdict(self, m: Module, checking: Value) -> tuple[Value, Value]:
         """The status that the header alone decides, and the last address that the command may touch."""
         config, request = self._config, self._request
         layout, features = config.layout, config.features
 
-        def later(value: Any, name: str) -> Any:
+        def later(value: ValueLike, name: str) -> Signal:
             return registered(m, value, checking, name)
 
         self._is = {opcode: later(request.opcode == opcode, f"is_{opcode.name.lower()}") for opcode in Opcode}
@@ -183,7 +188,7 @@ class Processor(wiring.Component):
             is_[Opcode.ACQUIRE] & flags[Collect.FLOOD.name] & (Feature.FLOOD not in features),
             is_[Opcode.ACQUIRE] & flags[Collect.EVENTS.name] & (Feature.RECORD not in features),
         )
-        verdict: Any = Const(ReplyStatus.OK, 3)
+        verdict = Const(ReplyStatus.OK, 3)
         for failed, status in [
             (is_[Opcode.READ_FLOOD] & self.acquisition.collect.FLOOD, ReplyStatus.BUSY),
             (is_[Opcode.READ] & (self._entry.holding == Holding.NOTHING), ReplyStatus.NO_TABLE),
@@ -198,7 +203,7 @@ class Processor(wiring.Component):
     def _move(self, m: Module, move: Move) -> None:
         m.d.sync += [self.coder.start.eq(1), self.coder.move.eq(move)]
 
-    def _act(self, m: Module, timer: Any) -> None:
+    def _act(self, m: Module, timer: Signal) -> None:
         """Whatever must be done before the status is known."""
         is_, status, coder, control = self._is, self._status, self.coder, self.acquisition
         with m.State("act"):
@@ -301,13 +306,17 @@ class Processor(wiring.Component):
     def _words(self, m: Module) -> None:
         """The payloads of INFO and COUNTERS. A word has the five clocks or more in which the last leaves."""
         config, index, is_info = self._config, self._index, self._is[Opcode.INFO]
-        info: list[Any] = [word for (word,) in struct.iter_unpack("<I", config.description.encode())]
-        for block in range(config.blocks):
-            info += [self.directory[block].holding, self.commits.crcs[block]]
+        info: list[ValueLike] = list(self._description)
+        m.d.comb += [self.acquisition.index.eq(index), self.commits.shown.eq(index - len(info) >> 1)]
+        holding = registered(m, self.directory[self.commits.shown].holding, is_info, "holding")
+        first_state, is_crc = len(info), index[0] != len(info) % 2
+        info += [0] * 2 * config.blocks
+        is_state = registered(m, within(index, first_state, len(info)), is_info, "is_state")
         if Feature.FLASH not in config.features:
-            info += [self.identity.word_select(k, 32) for k in range(protocol.IDENTITY_BYTES // _WORD_BYTES)]
-        m.d.comb += self.acquisition.index.eq(index)
-        described = registered(m, Array(info)[index], is_info, "described")
+            info += [self.identity.word_select(k, 32) for k in range(_IDENTITY_WORDS)]
+        described = Mux(is_state, Mux(is_crc, self.commits.held_crc, holding), Array(info)[index])
+        if not config.relaxed:
+            described = registered(m, described, is_info, "described")
         with m.If(is_info | self._is[Opcode.COUNTERS]):
             m.d.sync += self._word.eq(Mux(is_info, described, self.acquisition.counter))
             m.d.sync += self._last_word.eq(index == Mux(is_info, len(info) - 1, len(Counters._fields) - 1))

@@ -1,14 +1,14 @@
 """Moving words between the banks or the flood and their run-length code."""
 
+from contextlib import AbstractContextManager
 from enum import Enum
-from typing import Any
 
 from amaranth import Cat, Module, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.fifo import SyncFIFOBuffered
 from amaranth.lib.wiring import In, Out
 
-from petlut.contract.image import WORD_BITS, Layout
+from petlut.contract.layout import WORD_BITS, Layout
 from petlut.contract.runs import MAX_RUN
 from petlut_fpga import ports
 from petlut_fpga.primitives import CRC_START, Bytes, FrameBytes, crc32_step, offer, pulses, source, strobe
@@ -37,7 +37,7 @@ class RunEncoder(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         depth = (1 << (self._slack + 4).bit_length()) + 1
         m.submodules.queue = queue = SyncFIFOBuffered(width=_Run.size, depth=depth)
@@ -97,8 +97,8 @@ class RunLengthCoder(wiring.Component):
             {
                 "start": In(1),
                 "move": In(Move),
-                "first": In(range(layout.size)),
-                "last": In(range(layout.size)),
+                "first": In(ports.address(layout)),
+                "last": In(ports.address(layout)),
                 "busy": Out(1),
                 "crc": Out(32),
                 "broken": Out(1),
@@ -108,7 +108,7 @@ class RunLengthCoder(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.encoder = encoder = RunEncoder(self._latency + 2)
         wiring.connect(m, encoder.code, wiring.flipped(self.encoded))
@@ -134,7 +134,7 @@ class RunLengthCoder(wiring.Component):
             m.d.sync += [encoding.eq(self.move == Move.ENCODE), access.write.eq(self.move == Move.DECODE)]
         m.d.comb += [self.crc.eq(~crc), self.busy.eq(self.start | working)]
 
-        def expect_byte() -> Any:
+        def expect_byte() -> AbstractContextManager[None]:
             with m.If(code.valid & code.payload.end):
                 m.next = "drain"
             m.d.comb += code.ready.eq(~code.payload.end)

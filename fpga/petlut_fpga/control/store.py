@@ -1,7 +1,7 @@
 """Images in flash: two slots a block, as `petlut.contract.slots` lays them out."""
 
+from contextlib import AbstractContextManager
 from enum import Enum
-from typing import Any
 
 from amaranth import Array, Cat, Const, Module, Mux, Signal
 from amaranth.lib import wiring
@@ -13,14 +13,16 @@ from petlut_fpga import ports
 from petlut_fpga.config import Config
 from petlut_fpga.control.flash import Flash, FlashOp
 from petlut_fpga.control.run_length import Move
-from petlut_fpga.primitives import Bytes, FrameBytes, offer, pulses, registered, source
+from petlut_fpga.primitives import Bytes, FrameBytes, offer, pulses, registered, source, within
 
 _HEADER_BYTES = 16
+# ISSI's unique ID has 16 bytes. Other makers' has 8, and what their chips send after those is not specified.
+_ISSI, _SHORT_ID_BYTES = 0x9D, 8
 
 
 class Task(Enum):
     WAKE = 0
-    IDENTIFY = 1  # Send the chip's unique ID to `identity`.
+    IDENTIFY = 1  # Send the chip's unique ID to `identity`, padded with ones.
     LOAD = 2  # Fill the spare bank from the block's newest whole slot.
     SAVE = 3  # Write the spare bank, just summed, to the block's other slot; then load that slot.
 
@@ -68,7 +70,7 @@ class Store(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.flash = flash = self._flash
         wiring.connect(m, flash.spi, wiring.flipped(self.spi))
@@ -93,18 +95,10 @@ class Store(wiring.Component):
                     with m.Case(Task.WAKE):
                         self._begin(m, FlashOp.WAKE, "done")
                     with m.Case(Task.IDENTIFY):
-                        self._begin(m, FlashOp.UNIQUE_ID, "identify")
+                        self._begin(m, FlashOp.JEDEC_ID, "ask maker")
                     with m.Default():
                         m.next = "scan"
-            with m.State("identify"), m.If(~self.identity.valid), self._next_byte(m):
-                m.d.sync += [
-                    self.identity.valid.eq(self._index != 0),
-                    self.identity.payload.eq(flash.read.payload),
-                ]
-                with m.If(self._index == IDENTITY_BYTES):
-                    m.d.sync += flash.stop.eq(1)
-                    m.next = "done"
-
+            self._identify(m, then="done")
             self._scan(m, then="scanned")
             with m.State("scanned"):
                 m.next = "load"
@@ -131,12 +125,29 @@ class Store(wiring.Component):
     def _move(self, m: Module, move: Move) -> None:
         m.d.sync += [self.coder.start.eq(1), self.coder.move.eq(move)]
 
-    def _next_byte(self, m: Module) -> Any:
+    def _next_byte(self, m: Module) -> AbstractContextManager[None]:
         """A condition that holds once for each byte read, while `_index` is its number."""
         m.d.comb += self._flash.read.ready.eq(1)
         with m.If(self._flash.read.valid):
             m.d.sync += self._index.eq(self._index + 1)
         return m.If(self._flash.read.valid)
+
+    def _identify(self, m: Module, then: str) -> None:
+        flash, index, long_id = self._flash, self._index, Signal()
+        with m.State("ask maker"), self._next_byte(m):
+            m.d.sync += [long_id.eq(flash.read.payload == _ISSI), flash.stop.eq(1)]
+            m.next = "ask identity"
+        with m.State("ask identity"), m.If(~flash.busy):
+            self._begin(m, FlashOp.UNIQUE_ID, "identify")
+        with m.State("identify"), m.If(~self.identity.valid), self._next_byte(m):
+            specified = long_id | within(index, 0, 1 + _SHORT_ID_BYTES)
+            m.d.sync += [
+                self.identity.valid.eq(index != 0),
+                self.identity.payload.eq(Mux(specified, flash.read.payload, 0xFF)),
+            ]
+            with m.If(index == IDENTITY_BYTES):
+                m.d.sync += flash.stop.eq(1)
+                m.next = then
 
     def _scan(self, m: Module, then: str) -> None:
         """Read both headers, to find which are good, which is the newest, and its sequence number."""

@@ -1,10 +1,10 @@
 """Which bank serves which block, and the two ways in which that changes: power-up and COMMIT."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from amaranth import Array, Cat, Module, Signal
+from amaranth import Module, Mux, Signal
 from amaranth.lib import wiring
+from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from petlut.contract.image import BlockImage
@@ -14,12 +14,14 @@ from petlut_fpga.config import Config
 from petlut_fpga.control.run_length import Move
 from petlut_fpga.control.store import SpareMoves, Task, tasks
 from petlut_fpga.primitives import pulses, registered
+from petlut_fpga.ram import BAKED
 
 
 def commits(config: Config) -> wiring.Signature:
     """`block`, `crc` and `wanted` must stay from `commit` until `busy` falls, when `status` holds.
 
-    `identify` asks the store for the board's identity instead. `crcs` are those of the blocks' images.
+    `identify` asks the store for the board's identity instead. While nothing is being done, `held_crc` is
+    that of the image of block `shown`, two clocks later.
     """
     return wiring.Signature(
         {
@@ -30,7 +32,8 @@ def commits(config: Config) -> wiring.Signature:
             "wanted": Out(range(len(Holding))),
             "busy": In(1),
             "status": In(range(len(ReplyStatus))),
-            "crcs": In(32).array(config.blocks),
+            "shown": Out(config.block_bits),
+            "held_crc": In(32),
         }
     )
 
@@ -60,30 +63,38 @@ class Updater(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         config, commits, store = self._config, self.commits, self.store
         directory = Signal(
             self.directory.shape(), init=first_directory(config, self._images), reset_less=True
         )
         spare = Signal.like(self.spare, init=config.blocks, reset_less=True)
-        baked = [image.crc for image in self._images] + [0] * (config.blocks - len(self._images))
-        crcs = Array(Signal(32, init=crc, reset_less=True, name="crc") for crc in baked)
+        baked = [image.crc for image in self._images]
+        crcs = Memory(shape=32, depth=max(config.blocks, 2), init=baked, attrs={BAKED: 1} if baked else {})
+        m.submodules.crcs = crcs
+        old_crc, new_crc = crcs.read_port(domain="comb"), crcs.write_port()
         m.d.comb += [self.directory.eq(directory), self.spare.eq(spare)]
-        m.d.comb += [port.eq(crc) for port, crc in zip(commits.crcs, crcs, strict=True)]
 
         has_flash = Feature.FLASH in config.features
         working, booting = Signal(init=1), Signal(init=has_flash)
         block, holding = store.block, Signal.like(commits.wanted, init=Holding.STORED)
-        entry = Array(directory)[block]
+        entry = directory[block]
         timer = Signal(range(self._settle + 1))
         swap = Signal()
         # The coder's CRC is final some clocks before it stops being busy.
         spare_matches = registered(m, self.coder.crc == commits.crc, self.coder.busy, "spare_matches")
-        held_by = registered(m, Cat(crc == commits.crc for crc in crcs), self.coder.busy, "held_by")
-        current = registered(
-            m, held_by.bit_select(block, 1) & (entry.holding >= holding), self.coder.busy, "current"
-        )
+        looked_at = registered(m, Mux(working, block, commits.shown), name="looked_at")
+        m.d.comb += [
+            old_crc.addr.eq(looked_at),
+            commits.held_crc.eq(old_crc.data if config.relaxed else registered(m, old_crc.data, name="crc")),
+            new_crc.en.eq(swap),
+            new_crc.addr.eq(block),
+            new_crc.data.eq(self.coder.crc),
+        ]
+        held = registered(m, entry, name="held")
+        current = (commits.held_crc == commits.crc) & (held.holding >= holding)
+        current = registered(m, current, self.coder.busy, "current")
 
         def ask_store(task: Task, then: str) -> None:
             m.d.sync += [store.start.eq(1), store.task.eq(task)]
@@ -95,8 +106,7 @@ class Updater(wiring.Component):
 
         pulses(m, store.start, self.coder.start, swap)
         with m.If(swap):
-            m.d.sync += [entry.bank.eq(spare), entry.holding.eq(holding), crcs[block].eq(self.coder.crc)]
-            m.d.sync += spare.eq(entry.bank)
+            m.d.sync += [entry.bank.eq(spare), entry.holding.eq(holding), spare.eq(held.bank)]
         m.d.comb += [
             commits.busy.eq(commits.commit | commits.identify | working),
             self.coder.move.eq(Move.SUM),
@@ -134,7 +144,7 @@ class Updater(wiring.Component):
                     m.next = "settle"
                 with m.Else():
                     # Nobody knows now which image the flash would give at power-up.
-                    with m.If(entry.holding == Holding.STORED):
+                    with m.If(held.holding == Holding.STORED):
                         m.d.sync += entry.holding.eq(Holding.VOLATILE)
                     finish(ReplyStatus.FLASH_FAILED)
 

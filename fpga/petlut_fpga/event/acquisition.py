@@ -1,13 +1,11 @@
 """Counting every live event, and choosing those that go into the flood and the recorder."""
 
-from typing import Any
-
-from amaranth import Array, Cat, Module, Mux, Signal, signed
+from amaranth import Array, Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
-from petlut.contract.protocol import Collect, Counters
+from petlut.contract.protocol import Collect, Counters, Feature
 from petlut_fpga import ports
 from petlut_fpga.config import Config
 from petlut_fpga.event.pipeline import Marks, departure
@@ -52,16 +50,16 @@ class Acquisition(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         control, config = self.control, self._config
         outcome = self._outcomes(m)
-        progress = self._collect(m) if config.flood or config.record_events else [0, 0, 0]
+        progress = self._collect(m) if config.features & (Feature.FLOOD | Feature.RECORD) else [0, 0, 0]
         others = Array(progress)[control.index[:_OUTCOME_BITS]]
         m.d.sync += control.counter.eq(Mux(control.index[_OUTCOME_BITS], others, outcome))
         return m
 
-    def _collect(self, m: Module) -> list[Any]:
+    def _collect(self, m: Module) -> list[Value]:
         """Choose the acquisition's events. Returns its counters: remaining, flooded and missed."""
         control, collect = self.control, self.control.collect
         # One less than the events still to take, so that the sign alone says when to stop.
@@ -73,7 +71,7 @@ class Acquisition(wiring.Component):
 
         event = self.arrivals.payload
         line = Line(m, self.arrivals.valid & on & (event.block == control.collected_block))
-        line.step(charges=Cat(event[name] for name in "abcd"), collect=collect)
+        line.step(charges=Cat(event[name] for name in self._config.layout.event_fields), collect=collect)
         taken = line.valid & ~budget[-1]
         m.d.sync += [
             self.marks.flood.eq(taken & line["collect"].FLOOD),
@@ -99,7 +97,7 @@ class Acquisition(wiring.Component):
             m.d.sync += [budget.eq(control.limit), flooded.eq(0), missed.eq(0)]
         return [registered(m, (budget + 1)[:_COUNTER_BITS], name="remaining"), flooded, missed]
 
-    def _outcomes(self, m: Module) -> Any:
+    def _outcomes(self, m: Module) -> Value:
         """Count each block's events by what became of them. Returns the count that `control` selects."""
         depth = self._config.blocks << _OUTCOME_BITS
         m.submodules.outcomes = counts = Memory(shape=_COUNTER_BITS, depth=depth, init=[])
@@ -110,9 +108,18 @@ class Acquisition(wiring.Component):
         line = Line(m, self.departures.valid & (result.block < self._config.blocks))
         m.d.comb += old.addr.eq(Cat(outcome, result.block))
         line.step(counter=old.addr)
+        line.name(count=old.data + 1)
+        if not self._config.relaxed:
+            # The sum has a clock to itself, so the count that was read lacks the two events ahead.
+            ahead, unseen = Line(m, line.valid, counter=line["counter"]), []
+            for _ in range(2):
+                ahead.step()
+                unseen.append(ahead.valid & (ahead["counter"] == line["counter"]))
+            line.step(count=old.data, extra=sum(unseen, start=1))
+            line.step(count=(line["count"] + line["extra"])[:_COUNTER_BITS])
         m.d.comb += [
             write.addr.eq(line["counter"]),
-            write.data.eq(old.data + 1),
+            write.data.eq(line["count"]),
             write.en.eq(line.valid),
             shown.addr.eq(Cat(self.control.index[:_OUTCOME_BITS], self.control.counted_block)),
         ]

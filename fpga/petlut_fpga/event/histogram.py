@@ -1,7 +1,5 @@
 """The flood histogram."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In
@@ -32,21 +30,27 @@ class Histogram(wiring.Component):
             {"hits": In(strobe(range(layout.bins))), "access": In(ports.access(layout)), "erase": In(1)}
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.ram = ram = self._ram
         access, hits = self.access, self.hits
         line = Line(m, hits.valid | access.request)
         line.step(bin=Mux(hits.valid, hits.payload, access.address)[: len(hits.payload)], hit=hits.valid)
-        m.d.comb += [access.granted.eq(1), ram.read.eq(line.valid), ram.read_address.eq(line["bin"])]
 
-        # The hits ahead of this one whose counts are not yet written; the last is being written just now.
+        # The hits ahead of this one whose counts are not yet written.
         ahead = Line(m, line.valid & line["hit"], bin=line["bin"])
         same_bin = []
-        for _ in range(ram.latency + 3):
+        for _ in range(ram.latency + 2):
             ahead.step()
             same_bin.append(ahead.valid & (ahead["bin"] == line["bin"]))
-        line.step(unseen=Cat(same_bin[:-1]), collided=same_bin[-1], written=ram.write_data)
+        # The count of the hit before those is being written just now, so it is taken on its way in.
+        collided = registered(m, hits.valid & ahead.valid & (ahead["bin"] == hits.payload), name="collided")
+        m.d.comb += [
+            access.granted.eq(1),
+            ram.read.eq(line.valid & ~collided),
+            ram.read_address.eq(line["bin"]),
+        ]
+        line.step(unseen=Cat(same_bin), collided=collided, written=ram.write_data)
         line.step(extra=sum(line["unseen"], start=1))
         line.wait(ram.latency - 2)
 

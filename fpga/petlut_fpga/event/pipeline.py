@@ -1,26 +1,26 @@
-"""From four charges to a crystal and an energy, one event a clock."""
+"""From an event's charges to a crystal and an energy, one event a clock."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from amaranth import Array, Cat, Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.fifo import SyncFIFOBuffered
 from amaranth.lib.wiring import In, Out
 
-from petlut.contract import energy
-from petlut.contract.image import BlockImage, Setting
+from petlut.contract.image import BlockImage
 from petlut.contract.protocol import Holding
 from petlut_fpga import ports
 from petlut_fpga.config import Config
 from petlut_fpga.event.banks import Banks
-from petlut_fpga.event.divider import Divider
+from petlut_fpga.event.position import Position
+from petlut_fpga.event.scale import Scale
 from petlut_fpga.primitives import Line, registered, strobe
 
 # What an acquisition asks to be done with one event.
 Marks = data.StructLayout({"flood": 1, "only_in_window": 1})
 _PATIENCE = 16
-_OWN_STAGES = 14  # With the two of the result queue.
+_OWN_STAGES = 7  # With the two of the result queue.
+_QUEUE_STEP = 16  # The depth of the smallest memories.
 
 
 def departure(config: Config) -> data.StructLayout:
@@ -42,7 +42,9 @@ class Pipeline(wiring.Component):
     def __init__(self, config: Config, banks: int, images: Sequence[BlockImage] = ()) -> None:
         self._config = config
         self._banks = Banks(config, banks, images)
-        self.latency = _OWN_STAGES + config.coord_bits + self._banks.latency
+        self._position, self._scale = Position(config), Scale(config)
+        parts = (self._position, self._banks, self._scale)
+        self.latency = _OWN_STAGES + sum(part.latency for part in parts)
         self.access_latency = self._banks.latency + 1
         layout = config.layout
         super().__init__(
@@ -61,14 +63,13 @@ class Pipeline(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.banks = banks = self._banks
         wiring.connect(m, wiring.flipped(self.access), banks.access)
         m.d.comb += banks.access_bank.eq(self.access_bank)
 
         line = self._enter(m)
-        self._correct(m, line)
         self._locate(m, line)
         self._identify(m, line)
         self._leave(m, line)
@@ -88,7 +89,10 @@ class Pipeline(wiring.Component):
         for block in range(self._config.blocks):
             with m.If(event.block == block):
                 m.d.comb += entry.eq(self.directory[block])
-        line.name(label=Cat(event.block, event.tag), charges=Cat(event[name] for name in "abcd"))
+        line.name(
+            label=Cat(event[name] for name in ports.label(self._config)),
+            charges=Cat(event[name] for name in self._config.layout.event_fields),
+        )
         line.step(
             bank=entry.bank,
             has_readout=entry.holding != Holding.NOTHING,
@@ -96,44 +100,28 @@ class Pipeline(wiring.Component):
         )
         return line
 
-    def _correct(self, m: Module, line: Line) -> None:
-        """Subtract the pedestals, and put the inputs in the order A, B, C, D."""
-        bits, settings = self._config.adc_bits, self._banks.settings
-        m.d.comb += self._banks.readout_bank.eq(line["bank"])
-        line.step(
-            pedestals=Mux(line["has_readout"], Cat(settings[Setting(k).name] for k in range(4)), 0),
-            corners=Mux(line["has_readout"], settings[Setting.CORNERS.name], 0),
-        )
+    def _locate(self, m: Module, line: Line) -> None:
+        m.submodules.position = position = self._position
+        layout, banks = self._config.layout, self._banks
+        readout = [*layout.pedestals, *["corners"] * layout.has_corners]
+        m.d.comb += banks.readout_bank.eq(line["bank"])
+        line.step(**{name: Mux(line["has_readout"], banks.settings[name], 0) for name in readout})
         # What only rides along shares one register a stage, which simulates faster than five.
         fields = {name: line[name] for name in ("label", "live", "bank", "has_table")} | {"marks": self.marks}
         shapes = data.StructLayout({name: value.shape() for name, value in fields.items()})
         line.name(rider=shapes(Cat(fields.values())))
 
-        above = [
-            line["charges"].word_select(k, bits) - line["pedestals"].word_select(k, bits) for k in range(4)
+        m.d.comb += [
+            position.valid.eq(line.valid),
+            position.charges.eq(line["charges"]),
+            position.pedestals.eq(Cat(line[name] for name in layout.pedestals)),
+            position.corners.eq(line["corners"] if layout.has_corners else 0),
         ]
-        line.step(charges=Cat(Mux(charge[-1], 0, charge[:bits]) for charge in above))
-        inputs = Array(line["charges"].word_select(k, bits) for k in range(4))
-        line.step(charges=Cat(inputs[line["corners"].word_select(k, 2) ^ k] for k in range(4)))
-
-    def _locate(self, m: Module, line: Line) -> None:
-        config = self._config
-        a, b, c, d = (line["charges"].word_select(k, config.adc_bits) for k in range(4))
-        line.step(x=a + b, y=a + c, rest=c + d)
-        line.step(total=line["x"] + line["rest"])
-        quotients = []
-        for axis in "xy":
-            m.submodules[f"{axis}_divider"] = divider = Divider(config.adc_bits + 2, config.coord_bits)
-            m.d.comb += [
-                divider.valid.eq(line.valid),
-                divider.part.eq(line[axis]),
-                divider.total.eq(line["total"]),
-            ]
-            quotients.append(divider.quotient)
-        line.wait(divider.latency)
-        line.name(bin=Cat(quotients), total=divider.divisor)
+        line.wait(position.latency)
+        line.name(bin=Cat(position.x, position.y), total=position.total, invalid=position.invalid)
 
     def _identify(self, m: Module, line: Line) -> None:
+        m.submodules.scale = scale = self._scale
         banks = self._banks
         m.d.comb += [
             banks.look_up.eq(line.valid),
@@ -141,16 +129,22 @@ class Pipeline(wiring.Component):
             banks.bin.eq(line["bin"]),
         ]
         line.wait(banks.latency)
-        # The gain's second register lets the first sit by its memory, and this one by the multiplier.
-        line.step(crystal=banks.crystal, gain=banks.gain, invalid=line["total"] == 0)
-        line.step(halves=(line["total"] * line["gain"])[energy.gain_shift(self._config.adc_bits) - 1 :])
-        line.step(kev=(line["halves"] + 1)[1:], identified=line["rider"].has_table & ~line["invalid"])
+        line.name(crystal=banks.crystal)
+        m.d.comb += [
+            banks.bend_bank.eq(line["rider"].bank),
+            scale.valid.eq(line.valid),
+            scale.total.eq(line["total"]),
+            scale.gain.eq(banks.gain),
+            scale.bend.eq(banks.settings.bend),
+        ]
+        line.wait(scale.latency)
         m.d.comb += banks.window_bank.eq(line["rider"].bank)
-        kev, too_high = line["kev"][: energy.ENERGY_BITS], line["kev"][energy.ENERGY_BITS :].any()
+        identified = line["rider"].has_table & ~line["invalid"]
         line.step(
-            kev=Mux(line["identified"], Mux(too_high, energy.MAX_KEV, kev), 0),
-            low=banks.settings[Setting.WINDOW_LOW.name],
-            high=banks.settings[Setting.WINDOW_HIGH.name],
+            identified=identified,
+            kev=Mux(identified, scale.kev, 0),
+            low=banks.settings.window_low,
+            high=banks.settings.window_high,
         )
         in_window = line["identified"] & (line["low"] <= line["kev"]) & (line["kev"] <= line["high"])
         line.step(
@@ -174,7 +168,7 @@ class Pipeline(wiring.Component):
             self.departures.payload.marks.eq(rider.marks),
         ]
         in_flight = line.stage + 3  # The level takes three more clocks to reach `events.ready`.
-        depth = (1 << (in_flight + 4).bit_length()) + 1
+        depth = ((in_flight + 4) // _QUEUE_STEP + 1) * _QUEUE_STEP + 1
         m.submodules.queue = queue = SyncFIFOBuffered(width=len(result), depth=depth)
         m.d.comb += [
             queue.w_en.eq(self.departures.valid),

@@ -1,7 +1,5 @@
 """A ring of raw events, for a link that is slower than the detector."""
 
-from typing import Any
-
 from amaranth import Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.memory import Memory
@@ -41,7 +39,7 @@ class Recorder(wiring.Component):
             {"raw": In(strobe(width)), "missed": Out(1), "clear": In(1), "control": In(control(width))}
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         control = self.control
         m.submodules.ring = ring = Memory(shape=self._width, depth=self._depth, init=[], attrs={BLANK: 1})

@@ -1,7 +1,5 @@
 """Events and results over a few header pins, for boards on which the digitiser is another chip."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.cdc import FFSynchronizer
@@ -41,7 +39,7 @@ class Bridge(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         width, incoming, outgoing = self._width, self.incoming, self.outgoing
         pins = Cat(incoming.request, outgoing.acknowledge, self.discard)
@@ -71,5 +69,5 @@ class Bridge(wiring.Component):
             m.d.sync += outgoing.request.eq(~outgoing.request)
         return m
 
-    def _words(self, port: Any) -> int:
+    def _words(self, port: stream.Interface) -> int:
         return -(-port.payload.shape().size // self._width)

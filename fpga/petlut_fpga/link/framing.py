@@ -1,7 +1,5 @@
 """Between the UART's bytes and whole frames: SLIP escapes and the CRC."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.fifo import SyncFIFOBuffered
@@ -37,7 +35,7 @@ class Deframer(wiring.Component):
         self._depth = depth
         super().__init__({"bytes": In(strobe(8)), "requests": Out(FrameBytes), "idle": Out(1)})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         # Nine bits in one memory would put a slow multiplexer behind the block RAMs.
         m.submodules.ring = ring = Memory(shape=8, depth=self._depth, init=[], attrs={BLANK: 1})
@@ -115,7 +113,7 @@ class Framer(wiring.Component):
     def __init__(self) -> None:
         super().__init__({"replies": In(FrameBytes), "bytes": Out(Bytes), "idle": Out(1)})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.queue = queue = SyncFIFOBuffered(width=9, depth=17)
         m.d.comb += [

@@ -1,7 +1,5 @@
 """A UART: eight data bits, no parity, one stop bit. `divisor` is the number of clocks in a bit, 1 or more."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.cdc import FFSynchronizer
@@ -19,7 +17,7 @@ class Receiver(wiring.Component):
         self._divisor = divisor
         super().__init__({"rx": In(1, init=1), "bytes": Out(strobe(8)), "idle": Out(1)})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         line = Signal(init=1)
         m.submodules.synchronizer = FFSynchronizer(self.rx, line, init=1)
@@ -50,7 +48,7 @@ class Transmitter(wiring.Component):
         self._divisor = divisor
         super().__init__({"bytes": In(Bytes), "tx": Out(1, init=1)})
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: object) -> Module:
         m = Module()
         timer = Signal(range(self._divisor))
         left = Signal(range(_BITS_AFTER_START + 1))

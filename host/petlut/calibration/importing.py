@@ -239,5 +239,5 @@ def table_of_image(image: BlockImage, grid: "Grid | None" = None) -> Calibration
     table = _without_flood(image.table.astype(np.intp), lattice, image.readout, TableLayout())
     energy = None
     if with_gains:
-        energy = Energy.of_words(image.gains[:with_gains], 0, image.readout, image.window)
+        energy = Energy.of_words(image.gains[:with_gains], image.bend, image.readout, image.window)
     return replace(table, energy=energy, reason="Read back from a board, and not checked against a flood.")

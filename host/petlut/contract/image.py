@@ -1,31 +1,17 @@
 """Everything that a board holds for one block, as 16-bit words, and the answers that follow from it."""
 
 import zlib
-from dataclasses import dataclass
-from enum import IntEnum
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from petlut.contract import energy, rom
+from petlut.contract import boundaries, energy, rom
+from petlut.contract.layout import WORD_BITS, Circuit, Layout
 from petlut.contract.readout import CORNERS, Readout
 from petlut.support.errors import InputError
-
-WORD_BITS = 16
-SETTING_WORDS = 8
-
-
-class Setting(IntEnum):
-    """The last words of an image. All zeros in the first five mean no pedestals and the order ABCD."""
-
-    PEDESTAL_0 = 0
-    PEDESTAL_1 = 1
-    PEDESTAL_2 = 2
-    PEDESTAL_3 = 3
-    CORNERS = 4  # Bits 2k and 2k+1: the input that carries corner k, exclusive-or k.
-    WINDOW_LOW = 5
-    WINDOW_HIGH = 6
 
 
 class Answers(NamedTuple):
@@ -38,55 +24,6 @@ class Answers(NamedTuple):
     invalid: NDArray[np.bool_]
     identified: NDArray[np.bool_]
     in_window: NDArray[np.bool_]
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The widths that a board was built with. An image is its table, then its gains, then its settings."""
-
-    adc_bits: int
-    coord_bits: int
-    crystal_bits: int
-
-    @property
-    def bins(self) -> int:
-        return 1 << 2 * self.coord_bits
-
-    @property
-    def gain_words(self) -> int:
-        return max(1 << self.crystal_bits, SETTING_WORDS)
-
-    @property
-    def settings_at(self) -> int:
-        return self.bins + self.gain_words
-
-    @property
-    def size(self) -> int:
-        return self.settings_at + SETTING_WORDS
-
-    @property
-    def setting_bits(self) -> dict[Setting, int]:
-        widths = (*[self.adc_bits] * 4, 8, energy.ENERGY_BITS, energy.ENERGY_BITS)
-        return dict(zip(Setting, widths, strict=True))
-
-    @property
-    def event_fields(self) -> dict[str, int]:
-        """The widths of an event's four inputs, from the lowest bit up."""
-        return dict.fromkeys("abcd", self.adc_bits)
-
-    @property
-    def answer_fields(self) -> dict[str, int]:
-        """The widths of the fields of `Answers`, from the lowest bit up."""
-        widths = (self.coord_bits, self.coord_bits, self.crystal_bits, energy.ENERGY_BITS, 1, 1, 1)
-        return dict(zip(Answers._fields, widths, strict=True))
-
-    @property
-    def event_bytes(self) -> int:
-        return rom.whole_bytes(sum(self.event_fields.values()))
-
-    @property
-    def answer_bytes(self) -> int:
-        return rom.whole_bytes(sum(self.answer_fields.values()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,63 +41,128 @@ class BlockImage:
         readout: Readout | None = None,
         photopeaks: ArrayLike | None = None,
         window: tuple[float, float] | None = None,
+        *,
+        saturation: ArrayLike | None = None,
+        columns: int | None = None,
     ) -> Self:
-        """Refuse what the layout cannot hold. Without photopeaks, energies are 0 and the window is off."""
-        readout = readout or Readout(layout.adc_bits)
-        if readout.adc_bits > layout.adc_bits:
-            raise InputError(
-                f"The table was made from {readout.adc_bits}-bit charges, but the board takes "
-                f"{layout.adc_bits} bits. Use gateware built for {readout.adc_bits} ADC bits."
-            )
-        words = np.zeros(layout.size, np.uint16)
-        if table is not None:
-            if (bits := rom.coord_bits(table)) != layout.coord_bits:
-                raise InputError(f"The table has {bits} coordinate bits, and the board {layout.coord_bits}.")
-            words[: layout.bins] = rom.words(table)
-        gains = energy.gains([] if photopeaks is None else photopeaks, layout.adc_bits)
-        crystals = max(int(words.max()) + 1, gains.size)
-        if crystals > 1 << layout.crystal_bits:
-            raise InputError(
-                f"The table has {crystals} crystals, but the board holds {1 << layout.crystal_bits}. "
-                "Use gateware built for more crystals."
-            )
-        words[layout.bins :][: gains.size] = gains
-        limits = energy.checked_window(window) if window is not None and gains.any() else energy.WINDOW_OFF
-        corners = sum((source ^ k) << 2 * k for k, source in enumerate(readout.inputs))
-        words[layout.settings_at :][: len(Setting)] = (*readout.pedestals, corners, *limits)
-        return cls(layout, words)
+        """Refuse what the layout cannot hold. Without photopeaks, energies are 0 and the window is off.
+
+        Photopeaks are in codes. A layout of boundaries needs the `columns` of the table's grid, if they are
+        fewer than its own.
+        """
+        peaks, bits = () if photopeaks is None else photopeaks, layout.readout.energy_bits
+        gains = energy.gains(peaks, bits, saturation)
+        _require_crystals(layout, gains.size)
+        low, high = energy.checked_window(window) if window is not None and gains.any() else energy.WINDOW_OFF
+        contents = {
+            **_readout_regions(layout, readout or layout.readout),
+            **({} if table is None else _table_regions(layout, table, columns)),
+            "gains": gains,
+            "window_low": low,
+            "window_high": high,
+            "bend": energy.bend(peaks, bits, saturation) if gains.any() else 0,
+        }
+        image = cls(layout, np.zeros(layout.size, np.uint16))
+        for name, words in contents.items():
+            image.region(name)[: np.size(words)] = np.ravel(words)
+        return image
+
+    def region(self, name: str) -> NDArray[np.uint16]:
+        region = self.layout.regions[name]
+        return self.words[region.start : region.end]
+
+    def setting(self, name: str) -> int:
+        return int(self.region(name).item())
 
     @property
     def crc(self) -> int:
         """What the board computes from its own memory: the CRC-32 of the little-endian words."""
         return zlib.crc32(rom.pack(self.words, WORD_BITS))
 
-    @property
+    @cached_property
     def table(self) -> NDArray[np.uint16]:
-        return self.words[: self.layout.bins].reshape(1 << self.layout.coord_bits, -1)
+        """The crystal ids `[y, x]`, however they are kept."""
+        side = self.layout.side
+        if not self.layout.max_grid:
+            return self.region("ids").reshape(side, side)
+        column, row = (
+            boundaries.decode(self.region(name).reshape(-1, side), side)
+            for name in ("column_starts", "row_starts")
+        )
+        return row.T * np.uint16(self.setting("columns")) + column
 
     @property
     def gains(self) -> NDArray[np.uint16]:
-        return self.words[self.layout.bins : self.layout.settings_at]
+        return self.region("gains")
 
-    def setting(self, which: Setting) -> int:
-        return int(self.words[self.layout.settings_at + which])
+    @property
+    def bend(self) -> int:
+        return self.setting("bend")
 
     @property
     def window(self) -> tuple[int, int]:
-        return self.setting(Setting.WINDOW_LOW), self.setting(Setting.WINDOW_HIGH)
+        return self.setting("window_low"), self.setting("window_high")
 
     @property
     def readout(self) -> Readout:
-        a, b, c, d = (self.setting(Setting(k)) for k in range(4))
-        carried_by = {(self.setting(Setting.CORNERS) >> 2 * k & 3) ^ k: CORNERS[k] for k in range(4)}
-        return Readout(self.layout.adc_bits, (a, b, c, d), "".join(carried_by.get(k, "?") for k in range(4)))
+        order = self.setting("corners") if self.layout.has_corners else 0
+        carried_by = {(order >> 2 * k & 3) ^ k: corner for k, corner in enumerate(CORNERS)}
+        corners = "".join(carried_by.get(k, "?") for k in range(len(CORNERS)))
+        pedestals = tuple(map(self.setting, self.layout.pedestals))
+        return replace(self.layout.readout, pedestals=pedestals, corners=corners)
 
     def answers(self, events: ArrayLike, *, has_table: bool = True) -> Answers:
-        """The host's bit-exact model of the gateware, for (N, 4) raw charges."""
-        x, y, total = self.readout.positions(events, self.layout.coord_bits)
+        """The host's bit-exact model of the gateware, for (N, channels) raw charges."""
+        readout = self.readout
+        x, y, total = readout.positions(events, self.layout.coord_bits)
         identified = (total > 0) & has_table
         crystal = self.table[y, x].astype(np.int64) * identified
-        kev = energy.kev(total, self.gains[crystal], self.layout.adc_bits) * identified
+        kev = energy.kev(total, self.gains[crystal], readout.energy_bits, self.bend) * identified
         low, high = self.window
         return Answers(x, y, crystal, kev, total == 0, identified, identified & (low <= kev) & (kev <= high))
+
+
+def _require_crystals(layout: Layout, crystals: int) -> None:
+    if crystals > 1 << layout.crystal_bits:
+        raise InputError(
+            f"The table has {crystals} crystals, but the board holds {1 << layout.crystal_bits}. "
+            "Use gateware built for more crystals."
+        )
+
+
+def _readout_regions(layout: Layout, readout: Readout) -> dict[str, ArrayLike]:
+    """All zeros mean no pedestals, and the order ABCD."""
+    if (circuit := Circuit.of(readout)) != layout.circuit:
+        own = "other places for its sensors" if str(circuit) == str(layout.circuit) else layout.circuit
+        raise InputError(
+            f"The table is for {circuit}, but the board was built with {own}. "
+            "Use gateware built with the table's --readout."
+        )
+    if readout.adc_bits > layout.adc_bits:
+        raise InputError(
+            f"The table was made from {readout.adc_bits}-bit charges, but the board takes "
+            f"{layout.adc_bits} bits. Use gateware built for {readout.adc_bits} ADC bits."
+        )
+    regions: dict[str, ArrayLike] = dict(zip(layout.pedestals, readout.pedestals, strict=True))
+    if layout.has_corners:
+        regions["corners"] = sum((source ^ k) << 2 * k for k, source in enumerate(readout.inputs))
+    return regions
+
+
+def _table_regions(layout: Layout, table: ArrayLike, columns: int | None) -> dict[str, ArrayLike]:
+    if (bits := rom.coord_bits(table)) != layout.coord_bits:
+        raise InputError(f"The table has {bits} coordinate bits, and the board {layout.coord_bits}.")
+    ids = rom.words(table).reshape(layout.side, layout.side)
+    _require_crystals(layout, int(ids.max()) + 1)
+    if not layout.max_grid:
+        return {"ids": ids}
+    most_rows, most_columns = layout.max_grid
+    columns = columns or most_columns
+    row, column = np.divmod(ids, columns)
+    if row.max() >= most_rows or columns > most_columns or boundaries.project(ids, columns, [[1]]).bins:
+        raise InputError(f"The table is not the boundaries of at most {most_rows}x{most_columns} crystals.")
+    return {
+        "column_starts": boundaries.encode(column, most_columns),
+        "row_starts": boundaries.encode(row.T, most_rows),
+        "columns": columns,
+    }

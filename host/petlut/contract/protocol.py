@@ -4,14 +4,17 @@ import struct
 import zlib
 from dataclasses import dataclass
 from enum import IntEnum, IntFlag
+from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from petlut.contract import rom
-from petlut.contract.image import Answers, Layout
-from petlut.contract.readout import Readout
+from petlut.contract.boundaries import Grid
+from petlut.contract.image import Answers
+from petlut.contract.layout import Circuit, Layout, parse_variant
 from petlut.support.errors import LinkError
 
 VERSION = 1
@@ -30,7 +33,7 @@ REQUEST_FIELDS = {"sequence": 16, "opcode": 8, "block": 8, "value": 32, "count":
 REQUEST_HEADER = struct.Struct("<HBBIH")
 REPLY_HEADER = struct.Struct("<HB")
 _DESCRIPTION = struct.Struct(f"<6BHHH{NAME_BYTES}s")
-_BLOCK = struct.Struct("<II")
+BLOCK_STATE = struct.Struct("<II")
 
 
 class Opcode(IntEnum):
@@ -63,6 +66,7 @@ class Feature(IntFlag):
     FLASH = 1
     FLOOD = 2
     RECORD = 4
+    SATURATION = 8
 
 
 class Holding(IntEnum):
@@ -147,15 +151,30 @@ class Description:
     features: Feature
     buffer_bytes: int
     record_events: int
+    max_grid: Grid | None = None
+    circuit: Circuit = Circuit()  # noqa: RUF009 (it is a tuple)
 
-    @property
+    @cached_property
     def layout(self) -> Layout:
-        return Layout(self.adc_bits, self.coord_bits, rom.id_bits(self.max_crystals))
+        crystal_bits = rom.id_bits(self.max_crystals)
+        return Layout(self.adc_bits, self.coord_bits, crystal_bits, self.max_grid, self.circuit)
 
     def encode(self) -> bytes:
-        widths = (self.adc_bits, self.coord_bits, self.blocks, self.features, 0)
+        variant = self.layout.variant
+        widths = (self.adc_bits, self.coord_bits, self.blocks, self.features, len(variant) // 4)
         sizes = (self.max_crystals, self.buffer_bytes, self.record_events)
-        return _DESCRIPTION.pack(VERSION, *widths, *sizes, self.name.encode())
+        return _DESCRIPTION.pack(VERSION, *widths, *sizes, self.name.encode()) + variant
+
+    @classmethod
+    def decode(cls, code: bytes) -> Self:
+        """From the start of `code`. Raises `ValueError` if it is malformed."""
+        try:
+            _, adc, coord, blocks, features, words, crystals, *depths, name = _DESCRIPTION.unpack_from(code)
+            variant = parse_variant(code[_DESCRIPTION.size :][: 4 * words])
+        except (struct.error, IndexError) as error:
+            raise ValueError(error) from error
+        text = name.rstrip(b"\0").decode("ascii", "replace")
+        return cls(text, adc, coord, crystals, blocks, Feature(features), depths[0], depths[1], *variant)
 
 
 class BlockState(NamedTuple):
@@ -183,17 +202,14 @@ class Info:
                 "Use the petlut that built its gateware, or rebuild the gateware."
             )
         try:
-            _, adc, coord, blocks, features, _, crystals, buffer, record, name = _DESCRIPTION.unpack_from(
-                payload
-            )
-            pairs = _BLOCK.iter_unpack(payload[_DESCRIPTION.size : -IDENTITY_BYTES])
-            states = [BlockState(Holding(h), crc) for _, (h, crc) in zip(range(blocks), pairs, strict=True)]
+            description = Description.decode(payload)
+            pairs = BLOCK_STATE.iter_unpack(payload[len(description.encode()) : -IDENTITY_BYTES])
+            numbered = zip(range(description.blocks), pairs, strict=True)
+            states = [BlockState(Holding(holding), crc) for _, (holding, crc) in numbered]
         except (struct.error, ValueError) as error:
             raise LinkError(
                 "The board's description of itself is malformed. Rebuild its gateware."
             ) from error
-        text = name.rstrip(b"\0").decode("ascii", "replace")
-        description = Description(text, adc, coord, crystals, blocks, Feature(features), buffer, record)
         return cls(description, tuple(states), payload[-IDENTITY_BYTES:].hex())
 
 
@@ -217,28 +233,33 @@ class Counters(NamedTuple):
         return cls(*struct.unpack(f"<{len(cls._fields)}I", payload))
 
 
+def _spans(widths: dict[str, int]) -> list[tuple[int, range]]:
+    """Each field's first bit, and the bytes that it touches."""
+    ends = np.cumsum([0, *widths.values()]).tolist()
+    return [(start, range(start // 8, rom.whole_bytes(end))) for start, end in pairwise(ends)]
+
+
 def _fields(payload: bytes, widths: dict[str, int]) -> list[NDArray[np.int64]]:
-    size = rom.whole_bytes(sum(widths.values()))
-    padded = np.zeros((len(payload) // size, 8), np.uint8)
-    padded[:, :size] = np.frombuffer(payload, np.uint8).reshape(-1, size)
-    packed, fields = padded.view("<i8").ravel(), []
-    for width in widths.values():
-        fields.append(packed & ((1 << width) - 1))
-        packed = packed >> width
+    records = np.frombuffer(payload, np.uint8).reshape(-1, rom.whole_bytes(sum(widths.values())))
+    fields = []
+    for (start, span), width in zip(_spans(widths), widths.values(), strict=True):
+        joined = records[:, span] @ (1 << 8 * np.arange(len(span)))
+        fields.append(joined >> start % 8 & (1 << width) - 1)
     return fields
 
 
 def pack_events(events: ArrayLike, layout: Layout) -> bytes:
-    """(N, 4) raw charges as the payload of REPLAY, `layout.event_bytes` each."""
-    charges = Readout(layout.adc_bits).checked(events).astype(np.uint64)
-    packed = np.zeros(len(charges), "<u8")
-    for k in range(4):
-        packed |= charges[:, k] << np.uint64(k * layout.adc_bits)
-    return packed.view(np.uint8).reshape(-1, 8)[:, : layout.event_bytes].tobytes()
+    """(N, channels) raw charges as the payload of REPLAY, `layout.event_bytes` each."""
+    charges = layout.readout.checked(events).astype(np.uint32)
+    records = np.zeros((len(charges), layout.event_bytes), np.uint8)
+    for (start, span), charge in zip(_spans(layout.event_fields), charges.T, strict=True):
+        for k, byte in enumerate(span):
+            records[:, byte] |= (charge << start % 8 >> 8 * k).astype(np.uint8)
+    return records.tobytes()
 
 
 def unpack_events(payload: bytes, layout: Layout) -> NDArray[np.uint16]:
-    """The reply to READ_EVENTS, as (N, 4) raw charges."""
+    """The reply to READ_EVENTS, as (N, channels) raw charges."""
     return np.stack(_fields(payload, layout.event_fields), axis=1).astype(np.uint16)
 
 

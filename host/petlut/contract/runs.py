@@ -15,18 +15,23 @@ WIDE = 0x80
 MAX_RUN = 128
 
 
+def starts(words: ArrayLike) -> NDArray[np.int64]:
+    """The address of each run's first word, and of the end."""
+    index = np.arange(np.size(words))
+    changed = np.diff(np.asarray(words, np.int32), prepend=-1) != 0
+    since_change = index - np.maximum.accumulate(index * changed)
+    return np.append(np.flatnonzero(since_change % MAX_RUN == 0), index.size)
+
+
 def _coded(words: ArrayLike) -> tuple[bytes, NDArray[np.int64], NDArray[np.int64]]:
     """The code, then the word address and the byte offset of each run and of the end."""
     values = np.asarray(words, dtype=np.uint16)
-    index = np.arange(values.size)
-    changed = np.diff(values.astype(np.int32), prepend=-1) != 0
-    since_change = index - np.maximum.accumulate(index * changed)
-    starts = np.append(np.flatnonzero(since_change % MAX_RUN == 0), values.size)
-    high, low = np.divmod(values[starts[:-1]], 256)
+    addresses = starts(values)
+    high, low = np.divmod(values[addresses[:-1]], 256)
     wide = high > 0
-    cells = np.stack([np.diff(starts) - 1 + WIDE * wide, low, high], axis=1).astype(np.uint8)
+    cells = np.stack([np.diff(addresses) - 1 + WIDE * wide, low, high], axis=1).astype(np.uint8)
     sizes = 2 + wide
-    return cells[np.arange(3) < sizes[:, None]].tobytes(), starts, np.append(0, np.cumsum(sizes))
+    return cells[np.arange(3) < sizes[:, None]].tobytes(), addresses, np.append(0, np.cumsum(sizes))
 
 
 def encode(words: ArrayLike) -> bytes:

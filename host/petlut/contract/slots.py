@@ -4,10 +4,10 @@ import struct
 from dataclasses import dataclass
 
 from petlut.contract import rom, runs
-from petlut.contract.image import BlockImage, Layout
+from petlut.contract.image import BlockImage
+from petlut.contract.layout import Layout
 from petlut.support.errors import InputError
 
-FORMAT_VERSION = 1
 PAGE = 256
 SECTOR = 4096
 ERASED = b"\xff"
@@ -32,16 +32,18 @@ class Slots:
 
     @property
     def signature(self) -> bytes:
+        """Format 1 is for plain tables of four corners, and format 2 for all other layouts."""
         layout = self.layout
-        return b"PLUT" + bytes([FORMAT_VERSION, layout.adc_bits, layout.coord_bits, layout.crystal_bits])
+        if layout.variant:
+            return b"PLU2" + _CRC.pack(layout.fingerprint)
+        return b"PLUT" + bytes([1, layout.adc_bits, layout.coord_bits, layout.crystal_bits])
 
     @property
     def size(self) -> int:
         """Whole sectors, enough for an image in which no two neighbours are equal."""
-        layout = self.layout
-        table = layout.bins * (1 + rom.whole_bytes(layout.crystal_bits))
-        longest = BODY_AT + _CRC.size + table + 3 * (layout.size - layout.bins)
-        return -(-longest // SECTOR) * SECTOR
+        regions = self.layout.regions.values()
+        longest = sum(region.words * (1 + rom.whole_bytes(region.bits)) for region in regions)
+        return -(-(BODY_AT + _CRC.size + longest) // SECTOR) * SECTOR
 
     def address(self, block: int, slot: int) -> int:
         return self.base + (2 * block + slot) * self.size

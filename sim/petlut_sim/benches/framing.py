@@ -1,8 +1,7 @@
 """The `Deframer` and the `Framer`, against the host's encoders."""
 
-from typing import Any
-
 import cocotb
+from cocotb.handle import HierarchyObject
 
 from petlut.contract.protocol import (
     END,
@@ -32,7 +31,7 @@ def _request(sequence: int, payload: bytes) -> tuple[bytes, list[Row]]:
     return Request(1, 2, 3, 4, payload).encode(sequence), _elements(header + payload)
 
 
-async def _deframer(dut: Any, stalls: float) -> tuple[Bench, Sink]:
+async def _deframer(dut: HierarchyObject, stalls: float) -> tuple[Bench, Sink]:
     bench = Bench(dut)
     await bench.start(bytes_valid=0, bytes_payload=0)
     return bench, bench.watch("requests", _FIELDS, stalls)
@@ -45,7 +44,7 @@ async def _feed(bench: Bench, line: bytes) -> None:
 
 
 @cocotb.test()
-async def deframer_passes_only_whole_frames(dut: Any) -> None:
+async def deframer_passes_only_whole_frames(dut: HierarchyObject) -> None:
     bench, sink = await _deframer(dut, stalls=0.3)
     wanted = []
     for sequence in range(8):
@@ -59,7 +58,7 @@ async def deframer_passes_only_whole_frames(dut: Any) -> None:
 
 
 @cocotb.test()
-async def deframer_holds_what_it_promises_and_drops_the_rest(dut: Any) -> None:
+async def deframer_holds_what_it_promises_and_drops_the_rest(dut: HierarchyObject) -> None:
     bench, sink = await _deframer(dut, stalls=1)
     largest = bench.config.buffer_bytes - Request(0).buffered
     await _feed(bench, _request(0, bytes(largest + 1))[0])
@@ -73,7 +72,7 @@ async def deframer_holds_what_it_promises_and_drops_the_rest(dut: Any) -> None:
 
 
 @cocotb.test()
-async def framer_writes_what_the_host_would(dut: Any) -> None:
+async def framer_writes_what_the_host_would(dut: HierarchyObject) -> None:
     bench = Bench(dut)
     await bench.start(replies_valid=0)
     sink = bench.watch("bytes", ["payload"], stalls=0.6)

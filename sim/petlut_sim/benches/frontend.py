@@ -3,15 +3,16 @@
 Its tables outlive a reset, so each test loads those that it relies on, and the last block stays empty.
 """
 
-from typing import Any
+from collections.abc import Iterator
 
 import cocotb
 import numpy as np
+from cocotb.handle import HierarchyObject
+from numpy.typing import NDArray
 
 from petlut.contract import protocol, runs
 from petlut.contract.protocol import Collect, Holding, Opcode, ReplyStatus, Request
 from petlut_sim.benches.harness import (
-    EVENT_FIELDS,
     RESULT_FIELDS,
     expected_results,
     random_events,
@@ -21,7 +22,7 @@ from petlut_sim.benches.host import IDENTITY, Host
 
 
 @cocotb.test()
-async def says_what_it_is_and_identifies_nothing_without_a_table(dut: Any) -> None:
+async def says_what_it_is_and_identifies_nothing_without_a_table(dut: HierarchyObject) -> None:
     host = await Host.attach(dut)
     config, info = host.config, await host.info()
     assert info.description == config.description
@@ -29,16 +30,16 @@ async def says_what_it_is_and_identifies_nothing_without_a_table(dut: Any) -> No
     assert bytes.fromhex(info.identity)[:8] == IDENTITY.to_bytes(8, "big" if host.has_flash else "little")
     assert host.get("loaded") == 0
     events, results = random_events(config, host.rng, 50), host.watch("results", RESULT_FIELDS)
-    await host.send("events", EVENT_FIELDS, events)
+    await host.send("events", host.event_fields, events)
     assert await results.gathered(50) == expected_results(config.layout, [], events)
     assert host.get("idle")
 
 
 @cocotb.test()
-async def a_table_goes_in_through_the_uart_and_answers_replayed_events(dut: Any) -> None:
+async def a_table_goes_in_through_the_uart_and_answers_replayed_events(dut: HierarchyObject) -> None:
     host = await Host.attach(dut)
     layout = host.config.layout
-    image, events = random_image(layout, 1, noise=False), random_events(host.config, host.rng, 24)[:, :4]
+    image, events = random_image(layout, 1, noise=False), random_events(host.config, host.rng, 24)[:, :-2]
     await host.write(image)
     assert (
         await host.ask(Request(Opcode.COMMIT, 0, image.crc ^ 1, Holding.VOLATILE))
@@ -46,12 +47,12 @@ async def a_table_goes_in_through_the_uart_and_answers_replayed_events(dut: Any)
     assert host.get("loaded") == 0
     for _ in range(2):
         await host.do(Opcode.COMMIT, 0, image.crc, Holding.VOLATILE)
-    assert (await host.info()).blocks[0] == (Holding.VOLATILE, image.crc)
+    assert (await host.info()).blocks == ((Holding.VOLATILE, image.crc), *[(0, 0)] * (host.config.blocks - 1))
     assert await host.read(Opcode.READ, 0, layout.size) == image.words.tolist()
 
     # Live events fill the stalled result port, and replayed ones must neither wait nor join them.
     live, results = random_events(host.config, host.rng, 150), host.watch("results", RESULT_FIELDS, stalls=1)
-    sending = cocotb.start_soon(host.send("events", EVENT_FIELDS, live))
+    sending = cocotb.start_soon(host.send("events", host.event_fields, live))
     payload = await host.do(Opcode.REPLAY, payload=protocol.pack_events(events[:4], layout) + b"?")
     results.stalls = 0.8
     payload += await host.do(Opcode.REPLAY, payload=protocol.pack_events(events[4:], layout))
@@ -61,27 +62,27 @@ async def a_table_goes_in_through_the_uart_and_answers_replayed_events(dut: Any)
 
 
 @cocotb.test()
-async def a_table_changes_between_two_events_at_full_rate(dut: Any) -> None:
+async def a_table_changes_between_two_events_at_full_rate(dut: HierarchyObject) -> None:
     host = await Host.attach(dut)
     layout = host.config.layout
     old, new = (random_image(layout, seed, noise=False) for seed in (2, 3))
     await host.load(0, old)
     await host.write(new)
     results, pool = host.watch("results", RESULT_FIELDS), random_events(host.config, host.rng, 997)
-    sent: list[Any] = []
-    pool[:, 4] = 0
+    sent: list[NDArray[np.int64]] = []
+    pool[:, -2], ones = 0, runs.encode([1] * len(layout.settings))
 
     async def commit_then_overwrite_the_old_bank() -> None:
         await host.do(Opcode.COMMIT, 0, new.crc, Holding.VOLATILE)
-        await host.do(Opcode.WRITE, value=layout.settings_at, payload=runs.encode([1] * 8))
+        await host.do(Opcode.WRITE, value=layout.settings[0].start, payload=ones)
 
-    def traffic() -> Any:
+    def traffic() -> Iterator[NDArray[np.int64]]:
         while not updating.done():
             sent.append(pool[len(sent) % len(pool)])
             yield sent[-1]
 
     updating = cocotb.start_soon(commit_then_overwrite_the_old_bank())
-    clocks = await host.send("events", EVENT_FIELDS, traffic())
+    clocks = await host.send("events", host.event_fields, traffic())
     await updating
     got = await results.gathered(len(sent))
     before, after = (expected_results(layout, [image], np.array(sent)) for image in (old, new))
@@ -92,7 +93,7 @@ async def a_table_changes_between_two_events_at_full_rate(dut: Any) -> None:
 
 
 @cocotb.test()
-async def an_acquisition_accounts_for_every_event(dut: Any) -> None:
+async def an_acquisition_accounts_for_every_event(dut: HierarchyObject) -> None:
     host = await Host.attach(dut)
     config, layout = host.config, host.config.layout
     image = random_image(layout, 4, noise=False)
@@ -103,14 +104,14 @@ async def an_acquisition_accounts_for_every_event(dut: Any) -> None:
         await host.load(0, image, holding)
         events = random_events(config, host.rng, 600)
         events[100:200] = events[100]
-        own = events[events[:, 4] == 0, :4]
+        own = events[events[:, -2] == 0, :-2]
         answers, limit = image.answers(own, has_table=holding == Holding.VOLATILE), len(own) - 7
         before = await host.counters(0)
         await host.do(Opcode.CLEAR, value=limit)
         await host.do(Opcode.ACQUIRE, count=flags | Collect.EVENTS)
         assert (host.get("acquiring"), host.get("recording")) == (1, 1)
         await host.do(Opcode.REPLAY, payload=protocol.pack_events(own[:3], layout))
-        assert await host.send("events", EVENT_FIELDS, events) == len(events)
+        assert await host.send("events", host.event_fields, events) == len(events)
         assert (await host.ask(Request(Opcode.READ_FLOOD, count=1))).status == ReplyStatus.BUSY
         assert not host.get("acquiring")
         await host.do(Opcode.ACQUIRE)
@@ -130,7 +131,7 @@ async def an_acquisition_accounts_for_every_event(dut: Any) -> None:
 
 
 @cocotb.test()
-async def bad_requests_are_refused_and_noise_is_ignored(dut: Any) -> None:
+async def bad_requests_are_refused_and_noise_is_ignored(dut: HierarchyObject) -> None:
     host = await Host.attach(dut)
     config, size = host.config, host.config.layout.size
     refusals = [

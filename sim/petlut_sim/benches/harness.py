@@ -3,21 +3,24 @@
 import json
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import cocotb
 import numpy as np
 from cocotb.clock import Clock
+from cocotb.handle import HierarchyObject, LogicObject
 from cocotb.triggers import ClockCycles, RisingEdge
 from numpy.typing import NDArray
 
-from petlut.contract.image import Answers, BlockImage, Layout
-from petlut.contract.readout import CORNERS, Readout
+from petlut.contract import boundaries, energy
+from petlut.contract.image import Answers, BlockImage
+from petlut.contract.layout import Circuit, Layout
+from petlut.contract.readout import CORNERS
 from petlut_fpga.config import Config
 from petlut_sim.benches.runner import CONFIG_VARIABLE
 
 Row = tuple[int, ...]
-EVENT_FIELDS = ("a", "b", "c", "d", "block", "tag")
 RESULT_FIELDS = (*Answers._fields, "block", "tag")
 _PATIENCE = 2000  # Clocks without a transfer, after which a stream has lost something.
 
@@ -25,11 +28,14 @@ _PATIENCE = 2000  # Clocks without a transfer, after which a stream has lost som
 class Bench:
     """One test's view of the design. A port `events` has `events_valid`, `events_a` and so on."""
 
-    def __init__(self, dut: Any) -> None:
-        self.dut = dut
-        self.config = Config(**json.loads(os.environ[CONFIG_VARIABLE]))
+    def __init__(self, dut: HierarchyObject) -> None:
+        self.dut: Any = dut  # Its ports are found at run time.
+        fields = json.loads(os.environ[CONFIG_VARIABLE])
+        kind, sensors = fields.pop("readout")
+        self.config = Config(**fields, readout=Circuit(kind, tuple((x, y) for x, y in sensors)))
+        self.event_fields = (*self.config.layout.event_fields, "block", "tag")
         self.rng = np.random.default_rng(1)
-        self.edge = RisingEdge(dut.clk)
+        self.edge = RisingEdge(cast(LogicObject, dut.clk))
 
     async def start(self, **inputs: int) -> None:
         """Start the clock, give the inputs their first values, and reset."""
@@ -69,7 +75,9 @@ class Bench:
                 return clocks
         raise AssertionError(f"{name} did not become {value} in {patience} clocks")
 
-    async def send(self, port: str, fields: Sequence[str], rows: Iterable[Any], gaps: float = 0) -> int:
+    async def send(
+        self, port: str, fields: Sequence[str], rows: Iterable[Iterable[int]], gaps: float = 0
+    ) -> int:
         """Drive a stream or a strobe, idle in a share `gaps` of the clocks; returns the clocks taken."""
         valid, clocks = getattr(self.dut, f"{port}_valid"), 0
         handles = [getattr(self.dut, f"{port}_{field}") for field in fields]
@@ -126,24 +134,47 @@ class Sink:
         return rows
 
 
-def random_image(layout: Layout, seed: int, *, noise: bool = True) -> BlockImage:
-    """A table of noise, in which any wrong address shows, or of short bands; gains, pedestals and order."""
+def random_image(layout: Layout, seed: int, *, noise: bool = True, bent: bool = True) -> BlockImage:
+    """A table of noise, in which any wrong address shows, or of short bands; gains, pedestals and order.
+
+    With an odd seed, its grid is smaller than the layout's; with an even one, its scale may be `bent`.
+    """
     rng = np.random.default_rng(seed)
-    crystals, side, full = 1 << layout.crystal_bits, 1 << layout.coord_bits, 1 << layout.adc_bits
-    ids = rng.integers(crystals, size=layout.bins)
-    table = (ids if noise else ids[np.arange(layout.bins) // 23]).reshape(side, side)
-    a, b, c, d = rng.integers(full // 16, size=4).tolist()
-    readout = Readout(layout.adc_bits, (a, b, c, d), "".join(rng.permutation(list(CORNERS))))
-    photopeaks = rng.uniform(full, 3 * full, crystals)
-    photopeaks[0] = full / 8  # Whose energies reach the top of the scale.
-    return BlockImage.build(layout, table, readout, photopeaks, (400 + seed, 600 + seed))
+    crystals, side, full = 1 << layout.crystal_bits, layout.side, 1 << layout.adc_bits
+    columns = None
+    if layout.max_grid:
+        rows, columns = (max(1, most - seed % 2) for most in layout.max_grid)
+        starts = (
+            np.sort(rng.integers(side + 1, size=(n - 1, side), dtype=np.uint16), 0) for n in (rows, columns)
+        )
+        row, column = (
+            boundaries.decode(own if noise else own[:, np.arange(side) // 7], side) for own in starts
+        )
+        table = row.T * columns + column
+    else:
+        ids = rng.integers(crystals, size=layout.bins).astype(np.uint16)
+        table = (ids if noise else ids[np.arange(layout.bins) // 23]).reshape(side, side)
+    pedestals = tuple(rng.integers(full // 16, size=layout.readout.channels).tolist())
+    corners = "".join(rng.permutation(list(CORNERS))) if layout.has_corners else CORNERS
+    readout = replace(layout.readout, pedestals=pedestals, corners=corners)
+    largest = readout.largest_total
+    photopeaks = rng.uniform(largest / 4, 3 * largest / 4, crystals)
+    photopeaks[0] = largest / 32  # Whose energies reach the top of the scale.
+    # The largest totals then lie beyond the sensors' ceiling, and so at the end of the correction's table.
+    saturation = (
+        energy.saturation_of(-np.log1p(-photopeaks / (0.9 * largest))) if bent and seed % 2 == 0 else None
+    )
+    window = (400 + seed, 600 + seed)
+    return BlockImage.build(
+        layout, table, readout, photopeaks, window, saturation=saturation, columns=columns
+    )
 
 
 def random_events(config: Config, rng: np.random.Generator, count: int) -> NDArray[np.int64]:
-    """Rows of `EVENT_FIELDS`. A third are corner cases: charges of 0, 1, about a pedestal, or full scale."""
-    full = 1 << config.adc_bits
-    charges = rng.integers(full, size=(count, 4))
-    corners = rng.choice([0, 0, 0, 1, full // 32, full // 16, full - 1, full - 1], size=(count, 4))
+    """Rows of charges, block and tag. A third have charges of 0, 1, about a pedestal, or full scale."""
+    full, shape = 1 << config.adc_bits, (count, config.layout.readout.channels)
+    charges = rng.integers(full, size=shape)
+    corners = rng.choice([0, 0, 0, 1, full // 32, full // 16, full - 1, full - 1], size=shape)
     charges = np.where(rng.random((count, 1)) < 1 / 3, corners, charges)
     charges[:2] = [[0], [full - 1]]
     blocks = rng.integers(1 << config.block_bits, size=count)
@@ -153,15 +184,17 @@ def random_events(config: Config, rng: np.random.Generator, count: int) -> NDArr
 def expected_results(
     layout: Layout, images: Sequence[BlockImage | None], events: NDArray[np.int64]
 ) -> list[Row]:
-    """What the model makes of rows of `EVENT_FIELDS`; a block beyond `images`, or with None, has no table."""
-    rows = np.column_stack([*BlockImage.build(layout).answers(events[:, :4], has_table=False), events[:, 4:]])
+    """What the model makes of `random_events`; a block beyond `images`, or with None, has no table."""
+    rows = np.column_stack(
+        [*BlockImage.build(layout).answers(events[:, :-2], has_table=False), events[:, -2:]]
+    )
     for block, image in enumerate(images):
         if image:
-            own = events[:, 4] == block
-            rows[own, : len(Answers._fields)] = np.column_stack(image.answers(events[own, :4]))
+            own = events[:, -2] == block
+            rows[own, : len(Answers._fields)] = np.column_stack(image.answers(events[own, :-2]))
     return [tuple(row) for row in rows.tolist()]
 
 
 def baked_images(config: Config) -> list[BlockImage]:
     """What the pipeline's bench expects to find in a `RomCore`."""
-    return [random_image(config.layout, seed) for seed in range(config.blocks)]
+    return [random_image(config.layout, seed, bent=config.saturation) for seed in range(config.blocks)]

@@ -1,9 +1,8 @@
 """The `Histogram`."""
 
-from typing import Any
-
 import cocotb
 import numpy as np
+from cocotb.handle import HierarchyObject
 from numpy.typing import NDArray
 
 from petlut.contract.protocol import FLOOD_BITS
@@ -24,7 +23,7 @@ async def _read(bench: Bench, erase: bool = False) -> list[int]:
     return counts
 
 
-async def _empty(dut: Any) -> Bench:
+async def _empty(dut: HierarchyObject) -> Bench:
     bench = Bench(dut)
     await bench.start(hits_valid=0, hits_payload=0, access_request=0, access_address=0, erase=0)
     await _read(bench, erase=True)
@@ -37,7 +36,7 @@ def _model(bench: Bench, hits: NDArray[np.int64]) -> list[int]:
 
 @cocotb.test()
 @cocotb.parametrize(gaps=[0, 0.5])
-async def hits_on_one_bin_at_every_distance(dut: Any, gaps: float) -> None:
+async def hits_on_one_bin_at_every_distance(dut: HierarchyObject, gaps: float) -> None:
     bench = await _empty(dut)
     bins = bench.rng.permutation(bench.config.layout.bins)
     hits = np.concatenate([bench.rng.choice(bins[:few], 300) for few in (1, 2, 3, 6, 12, len(bins))])
@@ -47,7 +46,7 @@ async def hits_on_one_bin_at_every_distance(dut: Any, gaps: float) -> None:
 
 
 @cocotb.test()
-async def a_full_bin_stays_full(dut: Any) -> None:
+async def a_full_bin_stays_full(dut: HierarchyObject) -> None:
     bench = await _empty(dut)
     almost = _FULL - 40
     bench.set(hits_valid=1, hits_payload=5)

@@ -1,13 +1,12 @@
 """A `FrontEnd` on its bench: a host on its UART pins, and a flash chip on its SPI pins."""
 
-from typing import Any, Self
+from typing import Self
 
 import cocotb
-import numpy as np
+from cocotb.handle import HierarchyObject
 from cocotb.simtime import get_sim_time
 from cocotb.triggers import FallingEdge, RisingEdge, with_timeout
 from cocotbext.uart import UartSink, UartSource
-from numpy.typing import NDArray
 
 from petlut.contract import protocol, runs
 from petlut.contract.image import BlockImage
@@ -24,9 +23,9 @@ class Host(Bench):
     """Speaks in the protocol's verbs, one request at a time."""
 
     @classmethod
-    async def attach(cls, dut: Any, memory: NDArray[np.uint8] | None = None) -> Self:
-        """Reset the front end, with these contents in its flash."""
-        host = cls(dut, nor.blank() if memory is None else memory)
+    async def attach(cls, dut: HierarchyObject, part: nor.Part = nor.WINBOND) -> Self:
+        """Reset the front end, with a blank flash chip that is asleep."""
+        host = cls(dut, part)
         await host.start(events_valid=0, results_ready=1)
         host._sink = UartSink(dut.uart_tx, baud=host.config.baud)
         if host.has_flash:
@@ -34,17 +33,16 @@ class Host(Bench):
             cocotb.start_soon(host._watch_select())
         return host
 
-    def __init__(self, dut: Any, memory: NDArray[np.uint8]) -> None:
+    def __init__(self, dut: HierarchyObject, part: nor.Part) -> None:
         super().__init__(dut)
         self.has_flash = Feature.FLASH in self.config.features
-        self.flash = nor.NorFlash(memory, IDENTITY)
-        self.write_protected = False
+        self.flash = nor.NorFlash(nor.blank(), IDENTITY, part, asleep=True)
         self.set(**({"spi_cipo": 1} if self.has_flash else {"identity": IDENTITY}))
         self._source = UartSource(dut.uart_rx, baud=self.config.baud)
         self._sink: UartSink
         self._decoder = protocol.ReplyDecoder()
         self._sequence = 0xC0D0
-        self._sent, self._bits, self._answer = bytearray(), 1, b""
+        self._pins = nor.Pins(self.flash)
 
     async def say(self, line: bytes) -> None:
         await FallingEdge(self.dut.clk)
@@ -94,22 +92,15 @@ class Host(Bench):
         return get_sim_time("sec") * _FLASH_SPEED_UP
 
     async def _listen_to_spi(self) -> None:
-        """`_bits` holds a leading one and then the bits of the byte in progress."""
         rising, falling = RisingEdge(self.dut.spi_sck), FallingEdge(self.dut.spi_sck)
         while True:
             await rising
             assert not self.get("spi_cs_n")
-            self._bits = self._bits << 1 | self.get("spi_copi")
-            if self._bits >> 8:
-                self._sent.append(self._bits & 0xFF)
-                self._bits = 1
-                self._answer = self._answer[1:] or self.flash.answer(bytes(self._sent), self._now())
+            level = self._pins.clock(self.get("spi_copi"), self._now())
             await falling
-            self.set(spi_cipo=(self._answer or b"\xff")[0] >> 8 - self._bits.bit_length() & 1)
+            self.set(spi_cipo=level)
 
     async def _watch_select(self) -> None:
         while True:
             await RisingEdge(self.dut.spi_cs_n)
-            if not self.write_protected:
-                self.flash.deselect(bytes(self._sent), self._bits.bit_length() - 1, self._now())
-            self._sent, self._bits, self._answer = bytearray(), 1, b""
+            self._pins.deselect(self._now())

@@ -1,14 +1,13 @@
 """The `Recorder`, 16 bits wide."""
 
-from typing import Any
-
 import cocotb
+from cocotb.handle import HierarchyObject
 
 from petlut_sim.benches.harness import Bench
 
 
 @cocotb.test()
-async def every_event_is_read_or_counted_as_missed(dut: Any) -> None:
+async def every_event_is_read_or_counted_as_missed(dut: HierarchyObject) -> None:
     bench = Bench(dut)
     depth = bench.config.record_events
     await bench.start(raw_valid=0, clear=0, control_start=0, control_first=0)

@@ -2,10 +2,10 @@
 
 import zlib
 from collections import deque
-from typing import Any
 
 import cocotb
 import numpy as np
+from cocotb.handle import HierarchyObject
 from numpy.typing import NDArray
 
 from petlut.contract import runs
@@ -30,7 +30,7 @@ async def _memory(bench: Bench, words: NDArray[np.uint16], busy: float) -> None:
                 returning[-1] = int(words[bench.get("access_address")])
 
 
-async def _prepare(dut: Any, busy: float) -> tuple[Bench, NDArray[np.uint16]]:
+async def _prepare(dut: HierarchyObject, busy: float) -> tuple[Bench, NDArray[np.uint16]]:
     """Runs around the longest that the code has, narrow and wide, then words that never repeat."""
     bench = Bench(dut)
     await bench.start(start=0, to_decode_valid=0, to_decode_end=0, to_decode_byte=0)
@@ -43,7 +43,7 @@ async def _prepare(dut: Any, busy: float) -> tuple[Bench, NDArray[np.uint16]]:
 
 @cocotb.test()
 @cocotb.parametrize((("busy", "stalls"), [(0, 0), (0.5, 0.7)]))
-async def encodes_and_sums(dut: Any, busy: float, stalls: float) -> None:
+async def encodes_and_sums(dut: HierarchyObject, busy: float, stalls: float) -> None:
     bench, words = await _prepare(dut, busy)
     sink = bench.watch("encoded", ["payload"], stalls)
     for move, first, last in (
@@ -62,7 +62,7 @@ async def encodes_and_sums(dut: Any, busy: float, stalls: float) -> None:
 
 @cocotb.test()
 @cocotb.parametrize(busy=[0, 0.5])
-async def decodes_within_its_bounds(dut: Any, busy: float) -> None:
+async def decodes_within_its_bounds(dut: HierarchyObject, busy: float) -> None:
     bench, words = await _prepare(dut, busy)
     new = words[500:700].copy()
     code = runs.encode(new)

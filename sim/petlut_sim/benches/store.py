@@ -1,18 +1,19 @@
 """The flash store of a `FrontEnd`, against the host's model of the slots and a strict flash chip."""
 
-from typing import Any
-
 import cocotb
 import numpy as np
+from cocotb.handle import HierarchyObject
+from numpy.typing import NDArray
 
 from petlut.contract.image import BlockImage
 from petlut.contract.protocol import Holding, Opcode, ReplyStatus, Request
 from petlut.contract.slots import BODY_AT
 from petlut_sim.benches.harness import random_image
 from petlut_sim.benches.host import Host
+from petlut_sim.virtual import nor
 
 
-def _slot(host: Host, block: int, slot: int) -> Any:
+def _slot(host: Host, block: int, slot: int) -> NDArray[np.uint8]:
     slots = host.config.slots
     return host.flash.memory[slots.address(block, slot) :][: slots.size]
 
@@ -34,7 +35,15 @@ async def _boots(host: Host, image: BlockImage) -> None:
 
 
 @cocotb.test()
-async def updates_alternate_between_the_slots(dut: Any) -> None:
+@cocotb.parametrize(part=[nor.WINBOND, nor.ISSI])
+async def the_identity_is_as_long_as_the_chips_own(dut: HierarchyObject, part: nor.Part) -> None:
+    host = await Host.attach(dut, part=part)
+    identity = (await host.info()).identity
+    assert identity == {8: "0123456789abcdef" + "ff" * 8, 16: "00" * 8 + "0123456789abcdef"}[part.id_bytes]
+
+
+@cocotb.test()
+async def updates_alternate_between_the_slots(dut: HierarchyObject) -> None:
     host = await Host.attach(dut)
     block = host.config.blocks - 1
     for sequence in (1, 2, 3):
@@ -46,7 +55,7 @@ async def updates_alternate_between_the_slots(dut: Any) -> None:
     assert len(host.flash.operations) == operations, "a repeated COMMIT writes nothing"
     assert (await host.info()).blocks[block] == (Holding.STORED, image.crc)
 
-    host.write_protected = True
+    host.flash.write_protected = True
     await host.write(refused := random_image(host.config.layout, 4, noise=False))
     reply = await host.ask(Request(Opcode.COMMIT, block, refused.crc, Holding.STORED))
     assert reply.status == ReplyStatus.FLASH_FAILED
@@ -54,7 +63,7 @@ async def updates_alternate_between_the_slots(dut: Any) -> None:
 
 
 @cocotb.test()
-async def the_newest_whole_slot_boots_and_is_never_overwritten(dut: Any) -> None:
+async def the_newest_whole_slot_boots_and_is_never_overwritten(dut: HierarchyObject) -> None:
     host = await Host.attach(dut)
     older, newer, update = (random_image(host.config.layout, seed, noise=False) for seed in (5, 6, 7))
     await host.info()

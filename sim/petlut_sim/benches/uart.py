@@ -1,8 +1,7 @@
 """The `Receiver` and the `Transmitter`, each against an independent UART."""
 
-from typing import Any
-
 import cocotb
+from cocotb.handle import HierarchyObject
 from cocotbext.uart import UartSink, UartSource
 
 from petlut_sim.benches.harness import Bench
@@ -12,7 +11,7 @@ _BYTES = bytes([0x00, 0xFF, 0x55, 0xAA, 0x01, 0x80, *range(3, 256, 11)])
 
 @cocotb.test()
 @cocotb.parametrize(rate=[0.975, 1, 1.025])
-async def receives_from_a_slow_or_fast_host(dut: Any, rate: float) -> None:
+async def receives_from_a_slow_or_fast_host(dut: HierarchyObject, rate: float) -> None:
     bench = Bench(dut)
     source = UartSource(dut.rx, baud=round(bench.config.baud * rate))
     await bench.start()
@@ -22,7 +21,7 @@ async def receives_from_a_slow_or_fast_host(dut: Any, rate: float) -> None:
 
 
 @cocotb.test()
-async def receives_nothing_from_a_break(dut: Any) -> None:
+async def receives_nothing_from_a_break(dut: HierarchyObject) -> None:
     bench = Bench(dut)
     await bench.start(rx=0)
     sink = bench.watch("bytes", ["payload"])
@@ -31,7 +30,7 @@ async def receives_nothing_from_a_break(dut: Any) -> None:
 
 
 @cocotb.test()
-async def transmits_back_to_back(dut: Any) -> None:
+async def transmits_back_to_back(dut: HierarchyObject) -> None:
     bench = Bench(dut)
     await bench.start(bytes_valid=0)
     sink = UartSink(dut.tx, baud=bench.config.baud)

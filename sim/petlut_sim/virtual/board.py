@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 from functools import cache
 from importlib import resources
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,9 @@ from petlut_fpga.config import Config
 from petlut_sim import cxxrtl
 from petlut_sim.virtual.nor import PAGE, NorFlash
 from petlut_sim.virtual.source import Source
+
+if TYPE_CHECKING:
+    from petlut_fpga.frontend import FrontEnd
 
 _BITS_PER_BYTE = 10
 _SLICE_CLOCKS = 1 << 16  # at a time, so that Ctrl-C is heard and a reply fits its buffer
@@ -53,19 +57,28 @@ class _Wires(ctypes.Structure):
 
 
 @cache
-def compiled(config: Config) -> ctypes.CDLL:
+def compiled(config: Config, rescheduled: bool = True) -> ctypes.CDLL:
     """The simulator of a configuration; the first call on a computer compiles it."""
 
-    def front_end() -> object:
+    def front_end() -> "FrontEnd":
         from petlut_fpga.frontend import FrontEnd
 
         return FrontEnd(config)
 
-    defines = f"#define DIVISOR {config.divisor}\n" + "#define HAS_FLASH\n" * (config.flash_base is not None)
+    inputs = config.layout.event_fields
+    macros = [
+        f"DIVISOR {config.divisor}",
+        f"CHANNELS {len(inputs)}",
+        "SET_CHARGES "
+        + ", ".join(f"top.p_events__{name}.set(charges[{k}])" for k, name in enumerate(inputs)),
+        *["HAS_FLASH"] * (config.flash_base is not None),
+        *["RESCHEDULED"] * rescheduled,
+    ]
+    defines = "".join(f"#define {macro}\n" for macro in macros)
     library = cxxrtl.build(
         front_end,
         defines + resources.files(__package__).joinpath("glue.cc").read_text(),
-        sparse=True,
+        sparse=rescheduled,
         what=f"the gateware of the virtual board ({config.name})",
         key=f"{config} {cxxrtl.source_digest('petlut_fpga', 'petlut.contract')}",
     )
@@ -80,13 +93,19 @@ class VirtualBoard:
     """
 
     def __init__(
-        self, config: Config, flash: NorFlash, source: Source | None = None, rate: float | None = None
+        self,
+        config: Config,
+        flash: NorFlash,
+        source: Source | None = None,
+        rate: float | None = None,
+        *,
+        rescheduled: bool = True,
     ) -> None:
         self.config, self.flash = config, flash
         self.idle = False  # whether nothing will happen until more is sent
         self._source, self._rate = source, rate
-        self._library = compiled(config)
-        identity = flash.unique_id.to_bytes(8, "big").ljust(IDENTITY_BYTES, b"\xff")
+        self._library = compiled(config, rescheduled)
+        identity = flash.unique_id.to_bytes(flash.part.id_bytes, "big").ljust(IDENTITY_BYTES, b"\xff")
         self._board = ctypes.c_void_p(self._library.board_new(identity))
         weakref.finalize(self, self._library.board_free, self._board)
         self._replies = ctypes.create_string_buffer(_SLICE_CLOCKS // _BITS_PER_BYTE + 1)
@@ -154,7 +173,7 @@ class VirtualBoard:
             wires.event_block = max(0, wires.acquiring.bit_length() - 1)
             self._batches = self._source(wires.event_block) if self._source and wires.acquiring else iter(())
             wires.event_due, wires.event_clocks = wires.now, self._clocks_per_event()
-        self._events = next(self._batches, np.empty((0, 4), np.uint16))
+        self._events = next(self._batches, np.empty(0, np.uint16))
         wires.events, wires.event_count, wires.events_taken = self._events.ctypes.data, len(self._events), 0
         wires.detector_spent = not len(self._events)
 

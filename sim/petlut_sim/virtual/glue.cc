@@ -17,6 +17,16 @@ struct wires {
     uint8_t spi_sent[SPI_BYTES], spi_answer[SPI_BYTES];
 };
 
+#ifndef RESCHEDULED
+// The same two steps in CXXRTL's own way, as the reference for the rescheduled code.
+namespace cxxrtl_design {
+struct active_top : p_top {
+    void rise() { p_clk.set(false), step(); }
+    void latch() { p_clk.set(true), step(); }
+};
+}
+#endif
+
 struct board {
     cxxrtl_design::active_top top;
     unsigned rx_frame = 0, rx_clocks = 0, tx_frame = 0, tx_bits = 0, tx_clocks = 0;
@@ -26,6 +36,7 @@ struct board {
 
 extern "C" board *board_new(const uint32_t *identity) {
     board *b = new board;
+    scramble(b->top);
 #ifdef HAS_FLASH
     b->top.p_spi__cipo.set(true);
 #else
@@ -87,9 +98,8 @@ extern "C" int board_run(board *b, wires *w) {
         bool event = detecting && w->now >= w->event_due;
         top.p_events__valid.set(event);
         if (event) {
-            const uint16_t *charges = w->events + 4 * w->events_taken;
-            top.p_events__a.set(charges[0]), top.p_events__b.set(charges[1]);
-            top.p_events__c.set(charges[2]), top.p_events__d.set(charges[3]);
+            const uint16_t *charges = w->events + CHANNELS * w->events_taken;
+            SET_CHARGES;
             top.p_events__block.set<uint32_t>(w->event_block);
         }
         send(b, w);

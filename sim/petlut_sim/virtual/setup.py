@@ -5,14 +5,16 @@ import re
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 from urllib.parse import unquote
 
 import numpy as np
 from filelock import FileLock, Timeout
 
+from petlut.contract.boundaries import parse_grid
+from petlut.contract.layout import Circuit
 from petlut.support.errors import InputError, LinkError
 from petlut.support.files import write_atomically
 from petlut_fpga.config import Config, named
@@ -21,8 +23,21 @@ from petlut_sim.virtual.board import VirtualBoard
 
 IMAGE = "flash.bin"
 UNIQUE_ID = "unique-id.txt"
-_CONFIG_FIELDS = [f.name for f in fields(Config) if f.name not in ("name", "clock_hz", "baud", "tile_bits")]
-OPTIONS = ("config", *_CONFIG_FIELDS, "detector", "seed", "events", "rate", "power_cut")
+_CONFIG_FIELDS = (
+    *("adc_bits", "coord_bits", "max_crystals", "blocks", "tag_bits"),
+    *("flood", "record_events", "buffer_bytes", "flash_base"),
+)
+OPTIONS = (
+    "config",
+    *_CONFIG_FIELDS,
+    "max_grid",
+    "readout",
+    "detector",
+    "seed",
+    "events",
+    "rate",
+    "power_cut",
+)
 
 
 @dataclass(frozen=True)
@@ -49,11 +64,20 @@ class Setup:
         given = {name.lower().replace("-", "_"): value for name, _, value in pairs}
         for name in given.keys() - OPTIONS:
             raise InputError(f"A virtual board has no option {name!r}. Choose from {', '.join(OPTIONS)}.")
-        numbers = {name: _whole(name, given[name]) for name in given.keys() & {*_CONFIG_FIELDS, "seed"}}
+        numbers: dict[str, Any] = {
+            name: _whole(name, given[name]) for name in given.keys() & {*_CONFIG_FIELDS, "seed"}
+        }
         amounts = {name: _positive(name, given[name]) for name in given.keys() & {"rate", "power_cut"}}
         seed = numbers.pop("seed", cls.seed)
+        config = named(given.get("config", "virtual").lower())
+        if "max_grid" in given:
+            numbers["max_grid"] = parse_grid(given["max_grid"])
+        if "readout" in given:
+            from petlut.formats.sensors import read_readout
+
+            numbers["readout"] = Circuit.of(read_readout(given["readout"]))
         return cls(
-            config=replace(named(given.get("config", "virtual").lower()), **numbers).simulated(),  # type: ignore[arg-type]
+            config=replace(config, **numbers).simulated(),
             state=state,
             detector=given.get("detector", cls.detector).lower(),
             seed=seed,
@@ -70,7 +94,7 @@ class Setup:
             flash = (
                 stack.enter_context(_kept(self.state))
                 if self.state
-                else nor.NorFlash(nor.blank(), self.fresh_id)
+                else nor.NorFlash(nor.blank(), self.fresh_id, asleep=True)
             )
             board = VirtualBoard(self.config, flash, events, self.rate)
             stack.callback(board.power_off)
@@ -78,10 +102,12 @@ class Setup:
 
     def _source(self) -> source.Source:
         if self.events is None:
-            return source.simulated(self.detector, self.seed, self.config.adc_bits)
+            return source.simulated(self.detector, self.seed, self.config.layout.readout)
         from petlut.formats.inputs import read_events
+        from petlut.formats.options import DEFAULTS
 
-        return source.recorded(read_events(self.events), self.config.adc_bits)
+        readout = self.config.layout.readout
+        return source.recorded(read_events(self.events, DEFAULTS.for_readout(readout)), readout)
 
 
 def _whole(name: str, text: str) -> int:
@@ -123,4 +149,4 @@ def _kept(folder: Path) -> Iterator[nor.NorFlash]:
                 f"{folder} does not hold a virtual board: {IMAGE} must have {nor.SIZE:,} bytes and "
                 f"{UNIQUE_ID} 16 hexadecimal digits. Give another folder."
             )
-        yield nor.NorFlash(np.memmap(image, np.uint8, "r+"), int(digits, 16))
+        yield nor.NorFlash(np.memmap(image, np.uint8, "r+"), int(digits, 16), asleep=True)

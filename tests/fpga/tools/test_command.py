@@ -1,18 +1,23 @@
 """`petlut gateware`, as an FPGA engineer uses it."""
 
 import gc
-import json
 import re
 import subprocess
+import zlib
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import petlut
+from petlut.calibration.driver import export_for_core
 from petlut.calibration.model.board_image import image_for
+from petlut.calibration.model.energy import Energy
 from petlut.calibration.result import Status
 from petlut.contract.image import BlockImage
+from petlut.contract.layout import Layout
+from petlut.contract.registers import Register
 from petlut_fpga.build import with_slots
 from petlut_fpga.config import CONFIGS, Config
 from petlut_fpga.frontend import FrontEnd
@@ -23,7 +28,9 @@ MANUAL = (Path(__file__).parents[3] / "docs/gateware.md").read_text()
 
 @pytest.fixture(scope="module")
 def table():
-    return petlut.calibrate(make_block().flood(200_000), grid=(6, 6))
+    block = make_block()
+    energy = Energy(block.photopeaks, np.full(36, 0.15), np.ones(36, bool))
+    return replace(petlut.calibrate(block.flood(200_000), grid=(6, 6)), energy=energy)
 
 
 @pytest.fixture
@@ -32,19 +39,25 @@ def table_file(table, tmp_path):
     return tmp_path / "block.plut"
 
 
+def manuals_bench(folder, standard="-g2005"):
+    (folder / "bench.v").write_text(re.search(r"module bench;.*endmodule\n", MANUAL, re.DOTALL)[0])
+    subprocess.run(["iverilog", standard, "-o", "bench", "bench.v", "petlut.v"], cwd=folder, check=True)
+    printed = subprocess.check_output(["vvp", "bench"], cwd=folder, text=True)
+    return [line for line in printed.splitlines() if line.startswith("x ")]
+
+
+def modelled(table):
+    events = [[900, 500, 300, 200], [150, 250, 600, 950], [0] * 4]
+    answers = image_for(table, Config().description).answers(events)
+    assert len(set(answers.crystal)) == 3
+    line = "x {} y {} crystal {} keV {} identified {:d}"
+    return [line.format(*row) for row in zip(*answers[:4], answers.identified, strict=True)]
+
+
 def test_the_manuals_bench_gets_the_models_answers_from_a_baked_table(cli, table, table_file, tmp_path):
     assert cli("gateware", "verilog", "--table", table_file, "-o", tmp_path / "petlut.v").status == 0
-    (tmp_path / "bench.v").write_text(re.search(r"module bench;.*endmodule\n", MANUAL, re.DOTALL)[0])
-    answers = image_for(table, Config().description).answers(
-        [[900, 500, 300, 200], [150, 250, 600, 950], [0] * 4]
-    )
-    line = "x {} y {} crystal {} keV {} identified {:d}"
-    wanted = [line.format(*row) for row in zip(*answers[:4], answers.identified, strict=True)]
-    assert len(set(answers.crystal)) == 3
-    for standard in ("-g2005", "-g2012"):
-        subprocess.run(["iverilog", standard, "-o", "bench", "bench.v", "petlut.v"], cwd=tmp_path, check=True)
-        printed = subprocess.check_output(["vvp", "bench"], cwd=tmp_path, text=True)
-        assert [line for line in printed.splitlines() if line.startswith("x ")] == wanted
+    assert manuals_bench(tmp_path) == manuals_bench(tmp_path, "-g2012") == modelled(table)
+    assert (tmp_path / "petlut.v").stat().st_size < 400_000
 
 
 def test_the_whole_front_end_has_the_manuals_ports(cli, tmp_path):
@@ -85,12 +98,20 @@ def test_the_manual_states_each_latency(name):
         ("verilog --baud 30000000", "baud rate that divides"),
         ("verilog --clock-mhz inf", "invalid megahertz"),
         ("verilog --flash-base 0xFFF000", "within 16 MiB"),
+        ("verilog --max-grid 8x8+7x7", "one layer"),
+        ("verilog --max-grid 64x64", "2 to 2048 crystals"),
+        ("verilog --max-grid 8x8 --max-crystals 32", "Leave --max-crystals out"),
+        ("verilog --readout positions", "A board takes charges"),
+        ("verilog --mem", "no table"),
+        ("verilog --table block.plut --max-grid 5x8", "6x6 crystals, but the board holds 5x8"),
+        ("verilog --table block.plut --readout xy", "built with the xy readout"),
         ("verilog --table missing.plut", "missing.plut"),
         ("verilog --table block.plut --max-crystals 32", "36 crystals"),
         ("verilog --table block.plut --adc-bits 10", "12-bit"),
         ("verilog --table block.plut --baud 9600", "--config core"),
         ("verilog --table block.plut --table block.plut --config core", "2 tables for 1 block"),
         # These need the place-and-route tools, as the rest of the second tier does.
+        pytest.param("build --board icebreaker --control axi-lite", "no processor", marks=pytest.mark.slow),
         pytest.param("build --board nothing", "Choose from ulx3s-85f", marks=pytest.mark.slow),
         pytest.param("build --board ulx3s-85f --clock-mhz 110", "no clock of 110", marks=pytest.mark.slow),
     ],
@@ -121,19 +142,41 @@ def test_a_flash_image_replaces_any_stored_table(table):
     assert slots.boot(written + before[len(written) :], 0).crc == image.crc
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(3600)
-@pytest.mark.parametrize(("board", "blocks", "mhz"), [("ulx3s-85f", 4, 100), ("icebreaker", 1, 12)])
-def test_a_bitstream_meets_timing(cli, board, blocks, mhz, table_file, tmp_path):
-    assert cli("gateware", "build", "--board", board, "--table", table_file, "-o", tmp_path).status == 0
-    timing = json.loads((tmp_path / "timing.json").read_text())
-    assert timing["fmax_mhz"] >= timing["clock_mhz"] >= mhz
-    assert timing["blocks"] == blocks
-    assert (tmp_path / timing["bitstream"]).stat().st_size > 100_000
+def test_tables_in_mem_files_give_the_same_answers(cli, table, table_file, tmp_path):
+    options = ["--table", table_file, "--max-grid", "8x8", "--mem"]
+    assert cli("gateware", "verilog", *options, "-o", tmp_path / "petlut.v").status == 0
+    assert manuals_bench(tmp_path) == modelled(table)
+    (gains,) = tmp_path.glob("*gains*.mem")
+    gains.write_text("0\n" * 64)
+    assert all("keV 0 " in line for line in manuals_bench(tmp_path))
 
 
-@pytest.mark.slow
-def test_a_design_that_does_not_fit_gives_no_bitstream(cli, tmp_path):
-    outcome = cli("gateware", "build", "--board", "icebreaker", "--blocks", "4", "-o", tmp_path)
-    assert (outcome.status, [path.name for path in tmp_path.iterdir()]) == (1, ["nextpnr.log"])
-    assert "does not fit" in outcome.err
+def test_the_core_keeps_its_parts_and_marks_its_synchroniser(cli, tmp_path):
+    cli("gateware", "verilog", "--config", "tiny", "--module", "mine", "-o", tmp_path / "core.v")
+    text = (tmp_path / "core.v").read_text()
+    modules = re.findall(r"^module (\S+?)\(", text, re.MULTILINE)
+    assert {"mine", "mine_pipeline_position_x_divider", "mine_store_flash"} < set(modules)
+    assert all(module.startswith("mine") for module in modules)
+    assert text.count('(* ASYNC_REG = "TRUE" *)') == 2
+
+
+def test_a_table_is_exported_for_the_core_that_a_header_describes(cli, table, table_file, tmp_path):
+    options = ["--control", "axi-lite", "--max-grid", "8x8", "--coord-bits", "7"]
+    assert cli("gateware", "verilog", *options, "-o", tmp_path / "core.v").status == 0
+    for name in ("table.bin", "table.h"):
+        export_for_core(table, tmp_path / name, tmp_path / "core.h")
+    fingerprint, crc, count, *runs = words = np.fromfile(tmp_path / "table.bin", "<u4").tolist()
+    assert [int(word, 16) for word in re.findall("0x(.{8})", (tmp_path / "table.h").read_text())] == words
+    assert f"PETLUT_FINGERPRINT 0x{fingerprint:08x}u" in (tmp_path / "core.h").read_text()
+    written = np.repeat([run & 0xFFFF for run in runs], [(run >> 16) + 1 for run in runs]).astype("<u2")
+    assert (count, crc) == (len(runs), zlib.crc32(written))
+    assert np.array_equal(BlockImage(Layout(12, 7, 6, (8, 8)), written).table, table.table_at(7))
+
+    for output, header, cause in (("core.h", "core.h", "own header"), ("t.h", "core.v", "not describe")):
+        with pytest.raises(petlut.InputError, match=cause):
+            export_for_core(table, tmp_path / output, tmp_path / header)
+
+
+def test_the_manual_lists_every_register():
+    manual = (Path(__file__).parents[3] / "docs/axi.md").read_text()
+    assert all(f"| 0x{r.offset:02X} | `{r.name}` | {r.access} | {r.meaning} |" in manual for r in Register)

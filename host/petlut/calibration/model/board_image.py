@@ -3,56 +3,73 @@
 import logging
 from typing import TYPE_CHECKING
 
+import numpy as np
+from numpy.typing import NDArray
+
+from petlut.calibration import gate
+from petlut.contract import boundaries
 from petlut.contract.image import BlockImage
-from petlut.contract.protocol import Description
-from petlut.support.errors import Exit, InputError, PetlutError
+from petlut.contract.protocol import Description, Feature
+from petlut.support.errors import InputError
 
 if TYPE_CHECKING:  # reading a board back needs none of the calibrator's libraries
     from petlut.calibration.result import Calibration
 
 log = logging.getLogger(__name__)
 
-
-class UnderReviewError(PetlutError):
-    """A person has yet to look at this table."""
-
-    exit_status = Exit.NOT_OK
-
-
-def require_ok(table: "Calibration") -> None:
-    if table.status != "ok":
-        raise UnderReviewError(
-            f"The table is under review. {table.reason.rstrip('.')}. "
-            "Mend or accept it with `petlut review`, or use it as it is with --force."
-        )
+_PLAIN = "Use gateware built without --max-grid."
 
 
 def image_for(table: "Calibration", board: Description, *, force: bool = False) -> BlockImage:
-    """The table at the board's resolution, with its gains, window, pedestals and corner order.
+    """The table at the board's resolution and in its encoding, with its gains, window and readout.
 
     A table that the board cannot hold or honour is refused, and so is one under review, unless `force`.
     """
-    if not force:
-        require_ok(table)
-    if (crystals := len(table.centres)) > board.max_crystals:
+    ids = gate.admit(table, board.coord_bits, force=force)
+    if board.max_grid:
+        ids = _as_boundaries(table, ids, board.max_grid)
+    elif (crystals := len(table.centres)) > board.max_crystals:
         raise InputError(
             f"The table has {crystals} crystals, but the board holds {board.max_crystals}. "
             "Use gateware built for more crystals."
         )
-    side = 1 << board.coord_bits
-    ids = table.table_at(board.coord_bits)
-    if table.table.shape != ids.shape:
-        if lost := sorted(set(table.table.ravel().tolist()) - set(ids.ravel().tolist()) - _dead(table)):
-            raise InputError(
-                f"At the board's {side}x{side} bins, {len(lost)} of the table's crystals would get no bin "
-                f"(the first is {lost[0]}). Use gateware built for more coordinate bits."
-            )
-        rows, cols = table.table.shape
-        log.info("Requantised the %dx%d table from its model, to the board's %dx%d.", rows, cols, side, side)
     energy = table.energy
-    photopeaks, window = (energy.photopeak, energy.window_kev) if energy else (None, None)
-    return BlockImage.build(board.layout, ids, table.readout, photopeaks, window)
+    image = BlockImage.build(
+        board.layout,
+        ids,
+        table.readout,
+        energy.photopeak / table.readout.energy_unit if energy else None,
+        energy.window_kev if energy else None,
+        saturation=energy.saturation if energy else None,
+        columns=table.grid[1],
+    )
+    if image.bend and Feature.SATURATION not in board.features:
+        raise InputError(
+            "The table corrects for saturation, and the board's gateware cannot, so its energies would be "
+            "wrong. Build the gateware again with this petlut."
+        )
+    return image
 
 
-def _dead(table: "Calibration") -> set[int]:
-    return set(table.crystals.dead.nonzero()[0].tolist())
+def _as_boundaries(
+    table: "Calibration", ids: NDArray[np.uint16], most: boundaries.Grid
+) -> NDArray[np.uint16]:
+    rows, columns = table.grid[:2]
+    if rows * columns != len(table.centres):
+        raise InputError(f"The table has two layers, but the board keeps the boundaries of one. {_PLAIN}")
+    if rows > most[0] or columns > most[1]:
+        raise InputError(
+            f"The table has {rows}x{columns} crystals, but the board holds {most[0]}x{most[1]}. "
+            "Use gateware built with a larger --max-grid."
+        )
+    projected, bins, moved = boundaries.project(ids, columns, table.flood)
+    change = f"{bins:,} of its {ids.size:,} bins, with {100 * moved:.2g}% of its counts"
+    if moved >= boundaries.MOST_MOVED:
+        raise InputError(
+            f"The board keeps a table as boundaries, which would give other crystals to {change}; the limit "
+            f"is {boundaries.MOST_MOVED:.2%}. {_PLAIN}"
+        )
+    if bins:
+        gate.require_every_crystal(table, projected)
+        log.info("Keeping the table as boundaries gives other crystals to %s.", change)
+    return projected

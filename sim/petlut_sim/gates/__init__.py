@@ -1,0 +1,1 @@
+"""A simulator of what synthesis made of a board: its look-up tables, carries, registers and RAMs."""
