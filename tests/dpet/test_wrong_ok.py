@@ -124,6 +124,15 @@ def test_long_first_frames_are_no_late_start_but_a_late_start_shows_in_them(subj
         assert flagged(fitted(subject, "patlak", curve, frames.start >= late, late, frames), "first frame")
 
 
+def test_the_blood_clears_a_mouse_whose_tracer_arrives_within_the_first_frame(subject):
+    frames, time = even_frames(20, 90), np.arange(1801.0)
+    plasma = 100 * time * np.exp(-time / 2) + 5 * np.exp(-time / 900)
+    blood = dpet.InputFunction(time, plasma, plasma)
+    curve = dpet.tissue_curve(frames, blood, K1=0.3, k2=0.3, k3=0.05, vB=0.04)
+    assert curve[0] > 0.6 * curve[1:7].mean()
+    assert dpet.fit_curves(curve, frames, "2tcm-irr", blood=blood).flags == [[]]
+
+
 def test_blood_on_another_clock_or_without_its_peak(subject):
     def fit(kept, shift=0):
         columns = {"plasma_radioactivity": subject.plasma[kept], "whole_blood_radioactivity": None}
