@@ -17,7 +17,7 @@ from playwright.sync_api import expect
 
 import petlut
 from petlut.calibration.result import Corrections
-from petlut.report.drafts import Draft
+from petlut.report.drafts import Draft, Drafts
 from petlut.report.review import Review
 from petlut.report.review_server import ReviewServer
 from petlut_sim.detector import make_block
@@ -263,6 +263,15 @@ def test_a_draft_follows_a_finer_flood_but_not_another_grid(block):
         replace(draft, grid="4x9").over(newer)
 
 
+def test_saving_keeps_only_a_draft_that_adds_something(block, here):
+    drafts, mine = Drafts(here / "out"), Corrections(dead=frozenset({3}))
+    drafts.keep("block", Draft.on(block, mine))
+    drafts.settle("block", replace(block, corrections=Corrections(dead=frozenset({4}))))
+    assert drafts.get("block").edits == mine
+    drafts.settle("block", replace(block, corrections=Corrections(dead=frozenset({3, 4}))))
+    assert not drafts.blocks()
+
+
 def test_a_save_that_fails_changes_nothing_and_can_be_tried_again(block, review, page):
     review()
     keys(page, ".", "d")
@@ -290,6 +299,10 @@ def test_failed_blocks_are_listed_with_their_reasons(calibrate, flood, summary, 
     assert page.locator("#accept").is_disabled() and page.locator(".flood").is_hidden()
     keys(page, "n")
     expect(page.locator("h2")).to_have_text("fine ok")
+    flood("in/void.npy", 1)
+    calibrate("in")
+    page.reload()
+    expect(page.locator("#left")).to_have_text("0 of 2 in doubt")
 
 
 def test_photopeaks_follow_their_cells_and_are_measured_again(calibrate):

@@ -98,9 +98,8 @@ def telling_voxel(labels: NDArray[np.integer], shown: list[int]) -> list[int]:
     ]
     if not areas:
         return [size // 2 for size in labels.shape]
-    return [
-        int(sum(np.sqrt(each / each.max()) for each in axis).argmax()) for axis in zip(*areas, strict=True)
-    ]
+    by_axis = (np.array(axis) for axis in zip(*areas, strict=True))  # each is [class, slice]
+    return [int(np.sqrt(each / each.max(axis=1, keepdims=True)).sum(axis=0).argmax()) for each in by_axis]
 
 
 def _charts(result: Segmentation, regions: list[Region]) -> list[dict[str, object]]:

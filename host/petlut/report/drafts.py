@@ -99,3 +99,9 @@ class Drafts:
             write_atomically(self._path(block), json.dumps(draft.as_json()))
         else:
             self._path(block).unlink(missing_ok=True)
+
+    def settle(self, block: str, saved: Calibration) -> None:
+        """Drop the draft of a table that was just saved, unless it holds another tab's edits for it."""
+        draft = self.get(block)
+        if not (draft and draft.grid == str(saved.lattice) and Draft.on(saved, draft.over(saved)).unsaved):
+            self._path(block).unlink(missing_ok=True)

@@ -10,8 +10,9 @@ import numpy as np
 
 from petlut.calibration.quality.changes import Changes
 from petlut.calibration.result import Calibration, Corrections
+from petlut.calibration.scanner.folder import TableFolder, stamp
 from petlut.calibration.scanner.summary import BlockRow
-from petlut.report.drafts import Draft, Drafts, edits_as_json, edits_from_json
+from petlut.report.drafts import Draft, Drafts, edits_from_json
 from petlut.report.drawing import draw
 from petlut.report.page import render
 from petlut.report.review import Review, TableChangedError
@@ -33,7 +34,8 @@ def _meeting_changes() -> Iterator[None]:
 class ReviewServer(PageServer):
     def __init__(self, directory: PathLike, port: int = 0) -> None:
         self.review = Review(directory)
-        self._drafts = Drafts(Path(directory))
+        self._folder, self._drafts = TableFolder.at(directory), Drafts(Path(directory))
+        self._listed = stamp(self._folder.summary)
         actions: dict[str, Action] = {
             "open": self._open,
             "fit": self._fit,
@@ -43,6 +45,9 @@ class ReviewServer(PageServer):
         super().__init__(self._page, actions, _MOST_REQUEST_BYTES, port)
 
     def _page(self, nonce: str) -> str:
+        if self._listed != stamp(self._folder.summary):  # a rerun may have added, mended or failed blocks
+            self.review = Review(self._folder.path)
+            self._listed = stamp(self._folder.summary)
         rows = [*self.review.failed, *self.review.blocks]
         return render("review.html", rows=rows, drafts=self._drafts.blocks(), nonce=nonce)
 
@@ -77,10 +82,8 @@ class ReviewServer(PageServer):
         block, edits, version = _edits(request)
         result = self.review.save(block, edits, version, accepted=accepted)
         logging.getLogger(__name__).info("%s: saved, %s.", block, result.provenance.decision)
-        # A draft of other edits is another tab's.
-        if (draft := self._drafts.get(block)) and edits_as_json(draft.edits) == edits_as_json(edits):
-            with suppress(OSError):
-                self._drafts.keep(block, Draft.on(result, edits))
+        with suppress(OSError):  # the table is saved, whatever becomes of its draft
+            self._drafts.settle(block, result)
         return _answer(block, self.review.version(block), result, result, result)
 
     def _keep(self, block: str, saved: Calibration, result: Calibration) -> str:

@@ -14,7 +14,7 @@ from petlut.dpet.segmentation.run import segment
 from petlut.dpet.segmentation.seeds import MAX_CLASSES, check_seeds_path, load_seeds, save_seeds
 from petlut.dpet.study import bids
 from petlut.dpet.study.dynamic_image import load_study
-from petlut.dpet.study.images import affine_in_mm, open_image
+from petlut.dpet.study.images import affine_in_mm, nifti_header, open_image
 from petlut.dpet.study.labels import Labels, load_labels
 from petlut.report.dpet import columns_of, overlays, regions_of, telling_voxel, write_report
 from petlut.report.page import render
@@ -77,7 +77,7 @@ class SeedServer(PageServer):
                 raise InputError(f"The seeds' names would replace {self._names_file}. Give -o another name.")
             return
         image = open_image(self._output)
-        aligned = np.allclose(affine_in_mm(image.header), self._study.affine, atol=_SAME_PLACE_MM)
+        aligned = np.allclose(affine_in_mm(nifti_header(image)), self._study.affine, atol=_SAME_PLACE_MM)
         if not aligned or (*image.shape, 1, 1)[:4] != (*self._study.shape, 1):
             raise InputError(
                 f"{self._output} exists, and is not a label image on the grid of {self._pet}. "
@@ -141,13 +141,12 @@ class SeedServer(PageServer):
         """The command's settings, under those of the page."""
         with reading_request():
             model = model_named(request["model"])
-            chosen = {"model": model.name, "fwhm": self._fwhm(request), "blood": None, "reference": None}
+            blood, reference = None, None
             if model.input is Input.REFERENCE:
-                chosen["reference"] = [int(label) for label in request["reference"]] or self._settings.get(
-                    "reference"
-                )
+                reference = [int(label) for label in request["reference"]] or self._settings.get("reference")
             elif self._bloods:
-                chosen["blood"] = self._bloods[int(request["blood"])]
+                blood = self._bloods[int(request["blood"])]
+        chosen = {"model": model.name, "fwhm": self._fwhm(request), "blood": blood, "reference": reference}
         return self._settings | chosen
 
     def _segment(self, request: Json) -> Json:
@@ -158,23 +157,22 @@ class SeedServer(PageServer):
         table = render("seed_result.html", result=result, regions=regions, columns=columns_of(result))
         return {"overlays": overlays(result, regions), "table": table}
 
-    def _store(self, request: Json) -> None:
-        painting = Painting.from_json(request, self._study.shape)
+    def _check_version(self, request: Json) -> None:
         if request.get("version") != self._version() and request.get("replace") is not True:
             raise Conflict(f"{self._output} has changed on disk since this page read it.")
+
+    def _save(self, request: Json) -> Json:
+        painting = Painting.from_json(request, self._study.shape)
+        self._check_version(request)
         self._check_outputs()
         save_seeds(self._output, painting.labels(), painting.names, self._study)
         self._start = self._first_names = None
         logging.getLogger(__name__).info("Saved %s.", self._output)
-
-    def _save(self, request: Json) -> Json:
-        self._store(request)
         return {"version": self._version()}
 
     def _save_results(self, request: Json) -> Json:
         """From the files, as `petlut segment` would, so that the results name what they were made from."""
-        if request.get("version") != self._version():
-            raise Conflict(f"{self._output} has changed on disk since this page read it.")
+        self._check_version(request)
         result = segment(self._pet, self._output, **self._chosen(request))
         with replacing_together():
             result.save(self._results)
