@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from petlut.board.acquisition import acquire_events, acquire_flood
@@ -11,7 +10,7 @@ from petlut.board.flashing import flash
 from petlut.board.validation import Validation, validate
 from petlut.calibration.calibrator import calibrate
 from petlut.calibration.model.table_file import save_table
-from petlut.calibration.recording import measure_energy
+from petlut.calibration.recording import with_gains
 from petlut.formats.events import write_events
 from petlut.report.blocks import REPORT
 from petlut.report.loop import write_loop
@@ -37,7 +36,7 @@ def run_demo(directory: PathLike, say: Callable[[str], object] = lambda _: None)
             acquired = f"a flood of {flood.events:,} events, and {len(raw.charges):,} raw ones"
             say(f"2. Acquire: {acquired}.")
             table = calibrate(flood.counts, detector.grid, readout=flood.readout)
-            table = replace(table, energy=measure_energy(raw.charges, table))
+            table = with_gains(table, raw.charges)
             save_table(table, folder / "demo.plut")
             say(
                 f"3. Calibrate: {table.status}, estimated error {table.estimated_error:.1%}, "

@@ -1,78 +1,158 @@
+"""From spectra to gains. Events are sorted by the simulator's truth, so no flood is fitted here."""
+
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from petlut.calibration.recording import calibrate_events
-from petlut.calibration.spectra.histograms import LOG_STEP, flood_from_events
-from petlut.calibration.spectra.photopeaks import find_photopeaks
-from petlut.contract.readout import Readout
-from petlut.support.errors import CalibrationError, InputError
+from petlut.calibration.model.lattice import Lattice
+from petlut.calibration.spectra.alignment import Stack
+from petlut.calibration.spectra.histograms import LOG_STEP
+from petlut.calibration.spectra.photopeaks import find_gains
+from petlut.contract.energy import totals_at
 from petlut_sim.detector import make_block
+from petlut_sim.exposures import Exposure, record
 from petlut_sim.families import FAMILIES
 
-
-@given(st.integers(4, 16), st.integers(4, 10), st.permutations("ABCD"), st.integers(0, 99))
-def test_the_flood_is_the_histogram_of_the_boards_positions(adc_bits, bits, corners, seed):
-    rng = np.random.default_rng(seed)
-    readout = Readout(adc_bits, tuple(rng.integers(9, size=4).tolist()), "".join(corners))
-    events = rng.integers(1 << adc_bits, size=(300, 4)) * rng.integers(2, size=(300, 4))
-    x, y, total = readout.positions(events, bits)
-    expected = np.zeros((1 << bits, 1 << bits), int)
-    np.add.at(expected, (y, x), total > 0)
-    assert np.array_equal(flood_from_events([events[:7], events[7:]], readout, bits), expected)
+BLOCK = make_block(replace(FAMILIES["bgo6"], photons=1200), 1)
 
 
-# Each line is its energy over the photopeak's, its relative standard deviation, and its counts.
+def gains_of(totals, crystal, source=None, lattice=BLOCK.lattice):
+    dithered = totals + np.random.default_rng(0).uniform(-0.5, 0.5, len(totals))
+    counts = np.zeros((lattice.size, 1200))
+    np.add.at(counts, (crystal, np.rint(np.log(dithered.clip(1)) / LOG_STEP).astype(int)), 1)
+    return find_gains(Stack.of(counts), lattice, np.zeros(lattice.size, bool), source)
+
+
+def exposed(events=40_000, block=BLOCK, **exposure):
+    recorded = record(block, Exposure(**exposure), events)
+    return recorded.charges.sum(axis=1).astype(float), recorded.crystal, recorded.photopeaks
+
+
+ORDINARY = {
+    "germanium": {},
+    "sodium": {"source": "na22"},
+    "BGO": {"source": "na22", "resolution": 0.19, "photofraction": 0.7},
+    "sharp LYSO": {"source": "na22", "resolution": 0.05, "photofraction": 0.3, "escape": 0.15},
+    "background": {"background": 0.75, "events": 80_000},
+    "background, saturated": {"source": "na22", "background": 0.6, "saturation": 0.3, "events": 80_000},
+    "no continuum": {"source": "na22", "threshold_kev": 320},
+    "gated": {"source": "na22", "background": 0.5, "threshold_kev": 330, "gate_kev": 720},
+    "backscatter above the photopeak": {"scattered": 0.5, "backscattered": 0.2, "photofraction": 0.35},
+    "pile-up": {"source": "na22", "pile_up": 0.25},
+    "noise": {"threshold_kev": 50, "noise_triggers": 0.6, "events": 80_000},
+    "dim edges": {"source": "na22", "edge_light": 0.45, "threshold_kev": 100},
+    "low gain": {"source": "na22", "level": 0.04, "noise": 1},
+    "few events": {"events": 7000},
+}
+
+
+@pytest.mark.parametrize("exposure", ORDINARY.values(), ids=ORDINARY)
+def test_the_photopeaks_of_ordinary_spectra_are_found_without_doubt(exposure):
+    totals, crystal, photopeaks = exposed(**exposure)
+    gains = gains_of(totals, crystal)
+    assert gains.doubts == []
+    assert gains.energy.photopeak == pytest.approx(photopeaks, rel=0.03)
+
+
+@pytest.mark.parametrize("saturation", [0, 0.27])
+@pytest.mark.parametrize("source", ["cs137", "lu176"])
+def test_another_source_gives_the_photopeaks_at_511_kev(source, saturation):
+    totals, crystal, photopeaks = exposed(80_000, source=source, saturation=saturation)
+    gains = gains_of(totals, crystal, source)
+    assert gains.doubts == []
+    assert gains.energy.photopeak == pytest.approx(photopeaks, rel=0.05 if source == "lu176" else 0.02)
+
+
 @pytest.mark.parametrize(
-    "line",
+    ("exposure", "source", "words"),
     [
-        (1.6, 0.15, 3000),
-        (0.62, 0.1, 30_000),
-        (0.1, 0.3, 200_000),
-        (0.4, 0.1, 30_000),
-        (2.495, 0.04, 1500),
-        (2, 0.04, 500),
+        ({"source": "lu176"}, None, "--source lu176"),
+        ({"source": "cs137"}, None, "--source cs137"),
+        ({"source": "cs137", "background": 0.5}, None, "--source cs137"),
+        ({"source": "na22"}, "cs137", "--source ge68"),
+        ({"source": "na22"}, "lu176", "--source ge68"),
+        ({"photofraction": 1e-9, "scattered": 0, "backscattered": 0}, None, "no clear photopeak"),
+        ({"source": "na22", "threshold_kev": 750}, None, "No gains"),
+        ({"source": "co60", "level": 0.2}, None, ""),
+        ({"events": 500}, None, "too few events"),
     ],
-    ids=["pile-up", "compton edge", "noise", "narrow noise", "1275 keV", "sum peak"],
 )
-@pytest.mark.parametrize("photopeak", [150, 2000, 40_000])
-def test_the_photopeak_is_found_beside_another_peak(line, photopeak):
-    rng = np.random.default_rng(0)
-    parts = [rng.normal(1, 0.06, 6000), rng.uniform(0.3, 0.66, 4000), line[0] * rng.normal(1, *line[1:])]
-    sums = np.maximum(photopeak * np.concatenate(parts), 1)
-    energy = find_photopeaks(np.bincount(np.rint(np.log(sums) / LOG_STEP).astype(int))[None], (1, 1))
-    assert energy.photopeak[0] == pytest.approx(photopeak, rel=0.006)
-    assert energy.resolution[0] == pytest.approx(2.355 * 0.06, rel=0.08)
+def test_what_is_not_the_sources_photopeak_is_doubted(exposure, source, words):
+    assert words in gains_of(*exposed(**exposure)[:2], source).doubts[0]
 
 
-@pytest.mark.parametrize("photopeak_only", [False, True])
-def test_a_blocks_photopeaks_with_a_dead_crystal_and_pedestals(photopeak_only):
-    block = make_block(replace(FAMILIES["bgo8"], dead=1), 5)
-    block = replace(block, readout=Readout(14, (100, 300, 0, 50), "BADC"))
-    charges = block.events(200_000).charges
-    result = calibrate_events(charges, block.grid, block.readout, photopeak_only=photopeak_only)
-    errors = np.abs(result.energy.photopeak / block.photopeaks - 1)
-    assert np.array_equal(result.energy.measured, block.live)
-    assert np.median(errors) < 0.01
-    assert errors[block.live].max() < 0.03
-    assert errors.max() < 0.25
-    assert (result.flood.sum() < 0.9 * len(charges)) == photopeak_only
+def test_a_gain_that_jumped_during_the_recording_is_doubted():
+    totals, crystal, _ = exposed(source="na22")
+    totals[::2] *= 1.35
+    assert "No gains" in gains_of(totals, crystal).doubts[0]
 
 
-def test_without_a_photopeak_there_are_no_gains():
-    charges = make_block(replace(FAMILIES["bgo6"], compton=1.0)).events(100_000).charges
-    result = calibrate_events(charges, (6, 6))
-    assert result.energy is None
-    assert "No gains" in result.reason
-    with pytest.raises(CalibrationError, match="photopeak"):
-        calibrate_events(charges, (6, 6), photopeak_only=True)
+@pytest.mark.parametrize("lost", [0, 0.1, 0.3])
+def test_sodiums_two_lines_undo_saturation(lost):
+    block = replace(BLOCK, family=replace(BLOCK.family, scatter=0, photons=1e5))
+    recorded = record(block, Exposure("na22", saturation=lost, noise=0), 60_000)
+    totals = recorded.charges.sum(axis=1)
+    energy = gains_of(totals, recorded.crystal).energy
+    assert (energy.saturation is None) == (lost == 0)
+    assert np.median(energy.resolution) == pytest.approx(0.11, abs=0.006)
+    limits = totals_at(1275 * np.array([0.98, 1.02]), energy.photopeak, energy.saturation)[recorded.crystal]
+    second = np.abs(recorded.kev - 1275) < 1
+    assert np.mean(totals[second] < limits[second, 0]) < 0.5 < np.mean(totals[second] < limits[second, 1])
 
 
-def test_events_that_cannot_be_used_are_refused():
-    with pytest.raises(InputError, match="--adc-bits"):
-        calibrate_events(np.full((9, 4), 4096), (6, 6))
-    with pytest.raises(InputError, match="more than once"):
-        calibrate_events(iter([np.ones((9, 4))]), (6, 6))
+def test_saturation_that_one_ceiling_cannot_undo_is_remarked():
+    gains = gains_of(*exposed(source="na22", saturation=0.25, each_saturates=True)[:2])
+    assert "saturate unequally" in gains.remarks[0]
+
+
+@pytest.mark.parametrize("factor", [2.2, 0.24])
+def test_a_gain_that_no_crystal_could_have_is_not_believed(factor):
+    totals, crystal, photopeaks = exposed()
+    gains = gains_of(np.where(crystal == 14, factor, 1) * totals, crystal)
+    assert np.flatnonzero(~gains.energy.measured).tolist() == [14]
+    assert gains.energy.photopeak[14] == pytest.approx(photopeaks[14], rel=0.2)
+    assert "crystal 14" in gains.doubts[0]
+
+
+@pytest.mark.parametrize(
+    ("source", "spoil"),
+    [
+        ("na22", lambda own, peak: np.where(own > 1.3 * peak, own / 2.2, np.nan)),
+        ("ge68", lambda own, peak: np.where(own > 1.02 * peak, own, np.nan)),
+        ("ge68", lambda own, peak: np.where(np.arange(own.size) < 12, own, np.nan)),
+        ("ge68", lambda own, peak: own * np.where(np.arange(own.size) % 2, 1.15, 0.85)),
+        ("ge68", lambda own, peak: np.random.default_rng(0).uniform(0.3, 1.5, own.size) * peak),
+    ],
+    ids=[
+        "only 1275 keV passes the threshold",
+        "half under the threshold",
+        "few events",
+        "two peaks",
+        "no peak",
+    ],
+)
+def test_a_crystal_without_a_photopeak_of_its_own_is_doubted(source, spoil):
+    totals, crystal, photopeaks = exposed(80_000, source=source)
+    totals[crystal == 14] = spoil(totals[crystal == 14], photopeaks[14])
+    kept = np.isfinite(totals)
+    gains = gains_of(totals[kept], crystal[kept])
+    assert np.flatnonzero(~gains.energy.measured).tolist() == [14]
+    assert "crystal 14" in gains.doubts[0]
+
+
+def test_noise_that_gathers_in_a_few_cells_is_not_their_photopeak():
+    totals, crystal, photopeaks = exposed(source="na22")
+    rng = np.random.default_rng(1)
+    noise = rng.normal(0.36, 0.02, 12_000) * np.median(photopeaks)
+    gains = gains_of(np.r_[totals, noise], np.r_[crystal, rng.choice([14, 15, 20], noise.size)])
+    assert gains.energy.photopeak == pytest.approx(photopeaks, rel=0.03)
+
+
+def test_layers_may_differ_in_light():
+    totals, crystal, photopeaks = exposed()
+    lattice, kept = Lattice.of("4x4+3x3"), (crystal < 25) & (crystal != 20)
+    light = np.where(np.arange(36) >= 16, 2.3, 1)
+    gains = gains_of((totals * light[crystal])[kept], crystal[kept], lattice=lattice)
+    assert np.flatnonzero(~gains.energy.measured).tolist() == [20]
+    assert gains.energy.photopeak == pytest.approx((photopeaks * light)[:25], rel=0.2)

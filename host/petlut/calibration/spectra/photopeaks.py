@@ -1,160 +1,236 @@
-"""Each crystal's 511 keV photopeak, from its spectrum.
+"""Each crystal's gain, from the spectra of a block.
 
-The photopeak is not the tallest peak: a Compton edge or noise may be taller. It is the highest in energy
-that is narrow and clear of its neighbourhood, unless it is a weak companion of a lower one, as pile-up and
-sodium-22's 1275 keV line are.
+The spectra are laid over one another and pooled. Each bump of the pool is tried as the source's line, against
+a model of all that the source leaves in a crystal, and so are explanations that have no line. Only when one
+clearly wins is that line fitted crystal by crystal.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter1d
 
 from petlut.calibration.model.energy import Energy
+from petlut.calibration.model.lattice import Lattice
+from petlut.calibration.spectra.alignment import Alignment, Stack, align
 from petlut.calibration.spectra.histograms import LOG_STEP
-from petlut.support.arrays import Floats
+from petlut.calibration.spectra.identification import Explanation, Scale, Spectrum
+from petlut.calibration.spectra.lines import Lines, fit_lines
+from petlut.calibration.spectra.saturation import fit_saturation, loads_under
+from petlut.calibration.spectra.sources import compton_edge
+from petlut.contract.energy import PHOTOPEAK_KEV, saturation_of
+from petlut.support.arrays import Floats, Mask
+from petlut.support.sentences import listed
 
-# Lengths along a spectrum are in bins, that is, in per cent of the energy.
-_SMOOTHING = 3.5
-_REACH = 33  # within which a peak must fall away on both sides
-_FIT_REACH = 55
-_FIT_ROUNDS = 40
+# One explanation beats another whose misfit is above a factor times its own, plus a margin.
+_CLEARLY = (1.3, 15.0)
+_BEYOND_DOUBT = (2.0, 40.0)
+_HOPELESS = (4.0, 200.0)  # before either has been polished
+_MOST_UNEXPLAINED = 0.15  # of the pooled spectrum's events
+_GOOD_FIT = 0.03  # likewise, for another source to be named
 
-_FWHM = 2.3548  # of a Gaussian, in standard deviations
-_COMPTON_EDGE = 2 / 3  # 341 of 511 keV
-_MIN_SIGMAS = 3.0  # of a peak above its surroundings
-_MIN_COUNTS = 25
-_MAX_UNCERTAINTY = 0.012
-_RESOLUTIONS = (0.02, 0.5)
-_MAX_GAIN_RATIO = 2.5  # between a crystal and the block's median
+# What a crystal must show to count as measured.
+_FEWEST_EVENTS = 20
+_LARGEST_ERROR = 2.0  # per cent, as a standard error
+_BRIGHT = 0.85  # the quantile of a layer's gains that stands for its inner crystals
+_GAINS = (1 / 3.5, 1.7)  # over that gain: edges and corners lose light, but nothing adds much
+
+_LEAST_LOAD = 0.04  # 2% lost at 511 keV, and 3% more at 1275 keV
+_STRAIGHT = 0.07  # a load that a Compton edge cannot tell from none
+_LEAST_SECOND_LINE = 150  # events in the block
+_LOAD_OF_ANOTHER_LINE = 1.15  # by the Compton edge alone; 1275 keV has its edge where 511 would at 1.7
+_MOST_SCATTER = 0.02
+
+_MODELS = {None: "positron", "ge68": "positron", "na22": "positron", "cs137": "cs137", "lu176": "lu176"}
+_TITLES = {
+    "positron": "a positron emitter",
+    "cs137": "caesium-137",
+    "lu176": "lutetium-176's background alone",
+}
+_OPTIONS = {"positron": "ge68", "cs137": "cs137", "lu176": "lu176"}
 
 
-class _Peak(NamedTuple):
-    at: int
-    width: int  # from the top to half of it, on the high side, which the continuum does not reach
-    area: float
-    has_continuum: bool  # below it, as a gamma line has and noise has not
+@dataclass
+class Gains:
+    """What a block's spectra gave. Photopeaks are in codes of the total."""
+
+    fitted: Floats  # [crystal, bin]
+    energy: Energy | None = None
+    rival: str | None = None  # the source that fits, where the given one does not
+    doubts: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
 
 
-def _peaks(counts: Floats, smooth: Floats) -> list[_Peak]:
-    """The narrow, significant peaks of one spectrum, from the highest energy down."""
-    density = smooth * np.exp(-LOG_STEP * np.arange(len(smooth)))
-    effective = 2 * np.sqrt(np.pi) * _SMOOTHING  # bins that one smoothed value averages
-    tops = (density[1:-1] > density[:-2]) & (density[1:-1] >= density[2:]) & (smooth[1:-1] * effective > 8)
-    found = []
-    for at in np.flatnonzero(tops)[::-1] + 1:
-        if at < 3 * _REACH:
-            break
-        below, above = density[at - _REACH : at + 1] / density[at], density[at : at + _REACH] / density[at]
-        valley = int(below.argmin())
-        beside_edge = (
-            density[at - 2 * _REACH : at - _REACH + valley].max() > 1.5 * below[valley] * density[at]
+class _NoGainsError(Exception):
+    def __init__(self, why: str, rival: str | None = None) -> None:
+        super().__init__(f"No gains: {why}")
+        self.rival = rival
+
+
+def _pool(stack: Stack, shifts: Floats) -> Spectrum:
+    edges = np.arange(np.min(stack.low - shifts), np.max(stack.high - shifts) + 2, 2.0)
+    return Spectrum(stack.pooled(edges + shifts[:, None]), edges)
+
+
+def _identify(spectrum: Spectrum, name: str) -> tuple[Explanation, bool]:
+    """The one way in which the source explains the pooled spectrum, and whether caesium does as well."""
+    peaks = spectrum.peaks()
+
+    def starts(model: str) -> list[Explanation]:
+        if model in ("lu176", "continuum"):
+            return spectrum.without_line(model)
+        # Another source is given only its best chance: the two largest bumps.
+        return [spectrum.with_line_at(model, *peak) for peak in (peaks if model == name else peaks[:2])]
+
+    tried = [start for model in (*_TITLES, "continuum") for start in starts(model)]
+    leader = min(tried, key=lambda one: one.misfit)
+    tried = [one if leader.beats(one, *_HOPELESS) else spectrum.polished(one) for one in tried]
+    tried.sort(key=lambda one: one.misfit)
+    own = [one for one in tried if one.scale.name == name]
+    for other in tried:
+        rival = other.scale.name
+        if rival == name:
+            continue
+        lineless = rival in ("lu176", "continuum")
+        # A line has to be needed, but another source's line has to be proved.
+        if own and (own[0].beats(other, *_CLEARLY) if lineless else not other.beats(own[0], *_BEYOND_DOUBT)):
+            continue
+        if rival == "continuum" or other.unexplained > _GOOD_FIT:
+            raise _NoGainsError("the spectra show no clear photopeak. Check the source and the threshold.")
+        raise _NoGainsError(
+            f"the spectra look like {_TITLES[rival]}. If they are, give --source {_OPTIONS[rival]}.",
+            _OPTIONS[rival],
         )
-        if above.min() > 0.5 or below[valley] > (0.85 if beside_edge else 0.45):
-            continue
-        width = int(np.argmax(above <= 0.5))
-        if max(below[valley:].max(), above[:width].max()) > 1:
-            continue
-        floor = max(below[valley], above.min())
-        if (1 - floor) * np.sqrt(smooth[at] * effective / (1 + floor)) < _MIN_SIGMAS:
-            continue
-        area = float(counts[at - width : at + width + 1].sum())
-        found.append(_Peak(int(at), width, area, bool(counts[at - 90 : at - 45].sum() > 0.05 * area)))
-    return found
+    best = own[0]
+    if best.unexplained > _MOST_UNEXPLAINED:
+        raise _NoGainsError(
+            f"{_TITLES[name]} leaves {best.unexplained:.0%} of the spectrum unexplained. "
+            "Check --source, and that the gain was steady."
+        )
+    for other in own[1:]:
+        apart = (other.scale.at - best.scale.at) * LOG_STEP
+        if abs(apart) > 0.1 and not best.beats(other, *_CLEARLY):
+            raise _NoGainsError(
+                f"the spectra fit two energy scales, {np.exp(abs(apart)):.1f} times apart. "
+                "Record more events, with a lower threshold."
+            )
+    straight = (one for one in tried if one.scale.name == "cs137" and abs(one.scale.load) < _STRAIGHT)
+    return best, any(one.misfit < best.misfit for one in straight)
 
 
-def _accompanies(high: _Peak, low: _Peak) -> bool:
-    """Whether `high` is a neighbour's stray events, pile-up or a second line, and `low` the photopeak."""
-    ratio, stronger = np.exp((low.at - high.at) * LOG_STEP), low.area / high.area
-    if ratio > 0.75:
-        return stronger > 1
-    if ratio < 0.35 or low.width > 2 * high.width:
+def _is_bent(spectrum: Spectrum, block: Explanation) -> bool:
+    if block.scale.load < _LEAST_LOAD:
         return False
-    if high.width > 1.5 * low.width and low.has_continuum:
-        # A true line is relatively narrower than what lies below it; this is a hump of pile-up.
-        return low.area / low.width > high.area / high.width
-    return stronger > (2 if ratio < 0.54 and low.has_continuum else 15)
+    straight = spectrum.polished(spectrum.explain(replace(block.scale, load=0.0)), bend=False)
+    return block.beats(straight, *_CLEARLY)
 
 
-def _photopeak(counts: Floats, smooth: Floats) -> _Peak | None:
-    peaks = _peaks(counts, smooth)
-    for rank, peak in enumerate(peaks):
-        if not any(_accompanies(peak, lower) for lower in peaks[rank + 1 :]):
-            higher = counts[peak.at + 3 * peak.width :].sum()
-            return peak if higher < (1.5 if peak.has_continuum else 0.25) * peak.area else None
-    return None
+def _by_second_line(stack: Stack, centres: Floats, block: Explanation, gains: Gains) -> float:
+    """The median crystal's load."""
+    found = fit_saturation(stack, centres, block)
+    if found.scatter > _MOST_SCATTER:
+        gains.remarks.append(
+            f"The crystals saturate unequally, so 1275 keV reads {found.scatter:.0%} off (RMS)."
+        )
+    return found.load
 
 
-def _falling(sigmas: Floats) -> Floats:
-    """A step down, blurred by a unit Gaussian."""
-    return 0.5 - 0.5 * np.tanh(0.85 * sigmas)
+def _note_edge(scale: Scale, gains: Gains, *, or_caesium: bool) -> None:
+    """A Compton edge that is out of place shows a bend or another line, but cannot measure either well."""
+    edge = np.exp((scale.place(compton_edge(PHOTOPEAK_KEV)) - scale.at) * LOG_STEP)
+    seen = f"The Compton edge is at {edge:.0%} of the photopeak, not 67%"
+    if scale.load > _LOAD_OF_ANOTHER_LINE:
+        gains.doubts.append(f"{seen}, so that peak may not be 511 keV. Check the threshold and the source.")
+    elif or_caesium:
+        gains.doubts.append(f"{seen}, as for caesium-137 or saturated SiPMs. Give --source cs137 or ge68.")
+    else:
+        gains.remarks.append(
+            f"{seen}: SiPMs saturate, which sodium-22 would correct, or the line is not 511 keV."
+        )
 
 
-def _fit(spectra: Floats, peaks: list[_Peak]) -> tuple[Floats, Floats, Floats]:
-    """Centre, standard deviation and counts of a Gaussian on a Compton edge, scatter and a level floor.
-
-    Expectation maximisation for Poisson counts, on all spectra at once.
-    """
-    bins = np.array([peak.at for peak in peaks])[:, None] + np.arange(-_FIT_REACH, _FIT_REACH + 1)
-    counts = np.take_along_axis(spectra, bins, axis=1)
-    energy = np.exp(bins * LOG_STEP)
-    centre = energy[:, [_FIT_REACH]].copy()
-    widths = np.array([[peak.width * 2 / _FWHM] for peak in peaks])
-    sigma = centre * LOG_STEP * np.sqrt(np.maximum(widths**2 - _SMOOTHING**2, 4))
-    amounts = np.array([1, 0.3, 0.03, 0.01])[:, None, None] * (counts / energy).max(axis=1, keepdims=True)
-    for done in range(_FIT_ROUNDS):
-        z = (energy - centre) / sigma
-        if done < _FIT_ROUNDS // 2:
-            window = (z > -3) & (z < 3.5) & (energy > _COMPTON_EDGE * centre)
-        edge = _falling((energy - _COMPTON_EDGE * centre) / (0.9 * sigma))
-        shapes = np.stack([np.exp(-0.5 * z**2), edge, _falling(z), np.ones_like(z)]) * (energy * window)
-        excess = counts / np.maximum((amounts * shapes).sum(axis=0), 1e-30)
-        amounts = amounts * _mean(excess, shapes)
-        expected, seen = shapes[0], shapes[0] * excess
-        shift = _mean(z, seen) - _mean(z, expected)
-        spread = _mean((z - shift) ** 2, seen) / np.maximum(_mean(z**2, expected), 1e-9)
-        centre = centre + sigma * shift
-        sigma = np.clip(sigma * np.sqrt(spread), 0.005 * centre, 0.3 * centre)
-    return centre[:, 0], sigma[:, 0], (amounts[0] * shapes[0]).sum(axis=1)
+def _ordinary(centres: Floats, measured: Mask, layer: np.ndarray) -> Mask:
+    """Whether each gain is one that a crystal of this block could have."""
+    ratios = np.ones(len(centres))
+    for own in (layer == number for number in np.unique(layer[measured])):
+        ratios[own] = np.exp((centres[own] - np.quantile(centres[own & measured], _BRIGHT)) * LOG_STEP)
+    return (ratios > _GAINS[0]) & (ratios < _GAINS[1])
 
 
-def _mean(values: Floats, weights: Floats) -> Floats:
-    return (values * weights).sum(-1, keepdims=True) / np.maximum(weights.sum(-1, keepdims=True), 1e-30)
-
-
-def _filled(photopeak: Floats, measured: NDArray[np.bool_], grid: tuple[int, int]) -> Floats:
-    """Give each crystal without a photopeak the median of the nearest ones that have one."""
-    places = np.indices(grid).reshape(2, -1).T
-    filled = photopeak.copy()
+def _filled(values: Floats, measured: Mask, lattice: Lattice) -> Floats:
+    """Give each crystal that was not measured the median of the nearest ones that were, in its own layer."""
+    filled = values.copy()
     for crystal in np.flatnonzero(~measured):
-        distance = np.abs(places[measured] - places[crystal]).max(axis=1)
-        filled[crystal] = np.median(photopeak[measured][distance == distance.min()])
+        distance = np.abs(lattice.places[measured] - lattice.places[crystal]).max(axis=1)
+        distance += lattice.size * (lattice.layer[measured] != lattice.layer[crystal])
+        filled[crystal] = np.median(values[measured][distance == distance.min()])
     return filled
 
 
-def find_photopeaks(
-    spectra: NDArray[np.int64], grid: tuple[int, int], dead: NDArray[np.bool_] | None = None
-) -> Energy | None:
-    """The photopeaks in `crystal_spectra`, or None unless at least half the live crystals show one."""
-    counts = np.pad(spectra.astype(np.float64), ((0, 0), (0, 2 * _FIT_REACH)))
-    smooth = gaussian_filter1d(counts, _SMOOTHING, axis=1)
-    live = np.arange(len(counts)) if dead is None else np.flatnonzero(~dead)
-    peaks = {k: peak for k in live if (peak := _photopeak(counts[k], smooth[k]))}
-    if not peaks:
-        return None
-    found = np.array(list(peaks))
-    centre, sigma, area = _fit(counts[found], list(peaks.values()))
-    resolution = _FWHM * sigma / centre
-    good = (
-        (area >= np.maximum(_MIN_COUNTS, (sigma / centre / _MAX_UNCERTAINTY) ** 2))
-        & (resolution > _RESOLUTIONS[0])
-        & (resolution < _RESOLUTIONS[1])
-        & (np.abs(np.log(centre / np.median(centre))) < np.log(_MAX_GAIN_RATIO))
+def _matched(stack: Stack, alignment: Alignment, block: Explanation) -> Lines:
+    """For a source with no line, each crystal's scale is the block's, shifted as its whole spectrum is."""
+    bins, ones = np.arange(stack.counts.shape[1]), np.ones(len(stack.counts))
+    shape = np.add(*block.counts(np.arange(-0.5, len(bins), dtype=float)))
+    shapes = np.interp(bins - alignment.shifts[:, None], bins, shape)
+    shapes *= (bins >= stack.low[:, None]) & (bins <= stack.high[:, None])
+    events = (stack.counts * (shapes > 0)).sum(axis=1)
+    fitted = shapes * (events / np.maximum(shapes.sum(axis=1), 1e-9))[:, None]
+    return Lines(block.scale.at + alignment.shifts, alignment.errors, np.nan * ones, events, fitted)
+
+
+def _measure(stack: Stack, lattice: Lattice, dead: Mask, source: str | None, gains: Gains) -> None:
+    used = ~dead & (stack.counts.sum(axis=1) >= _FEWEST_EVENTS)
+    if 2 * used.sum() < (~dead).sum() or not used.any():
+        raise _NoGainsError("most crystals have too few events. Record more.")
+    alignment = align(stack[used], by_lines=source != "lu176")
+    spectrum = _pool(stack[used].gated(), alignment.shifts)
+    block, caesium = _identify(spectrum, _MODELS[source])
+    if source == "lu176":
+        lines = _matched(stack[used], alignment, block)
+    else:
+        lines = fit_lines(stack[used], block.scale.at + alignment.shifts, block)
+    centres, errors, widths = np.full((3, lattice.size), np.inf)
+    centres[used], errors[used], widths[used], _, gains.fitted[used] = lines
+    measured = errors <= _LARGEST_ERROR
+    measured &= _ordinary(centres, measured, lattice.layer)
+    if 2 * measured.sum() < (~dead).sum():
+        raise _NoGainsError("most crystals show no clear photopeak. Record more events.")
+
+    typical = block.scale.load if _is_bent(spectrum, block) else 0.0
+    if typical and block.scale.name == "positron":
+        if block.second_line >= _LEAST_SECOND_LINE:
+            typical = _by_second_line(stack[measured], centres[measured], block, gains)
+        else:
+            _note_edge(block.scale, gains, or_caesium=caesium and source is None)
+            typical = 0.0
+    centres = _filled(centres, measured, lattice)
+    anchors = Scale(block.scale.name, 0.0, load=typical)
+    loads = loads_under(typical, centres) if typical >= _LEAST_LOAD else np.zeros(lattice.size)
+    scales = [replace(anchors, at=at, load=load) for at, load in zip(centres, loads, strict=True)]
+    photopeak = np.exp(np.array([scale.place(PHOTOPEAK_KEV) for scale in scales]) * LOG_STEP)
+    resolution = widths * [scale.resolution / scale.width for scale in scales]
+    saturation = saturation_of(loads) if loads.any() else None
+    gains.energy = Energy(
+        photopeak,
+        np.where(measured, resolution, np.nan),
+        measured,
+        saturation=saturation,
+        source=source,
+        photopeak_error=np.where(measured, errors * LOG_STEP, np.nan),
     )
-    if 2 * np.count_nonzero(good) < len(live):
-        return None
-    photopeaks, resolutions = np.full((2, len(counts)), np.nan)
-    photopeaks[found[good]], resolutions[found[good]] = centre[good], resolution[good]
-    measured = ~np.isnan(photopeaks)
-    return Energy(_filled(photopeaks, measured, grid), resolutions, measured)
+    if saturation is not None:
+        gains.remarks.append(f"Corrected for saturation, which takes {np.median(saturation):.0%} at 511 keV.")
+    if (guessed := ~measured & ~dead).any():
+        gains.doubts.append(
+            f"No clear photopeak in {listed('crystal', guessed)}, so the neighbours' gain stands in. "
+            "Record more events, with the photopeak above the threshold and inside the ADC's range."
+        )
+
+
+def find_gains(stack: Stack, lattice: Lattice, dead: Mask, source: str | None = None) -> Gains:
+    """The gains in `crystal_spectra`. Where there are none, or any is a guess, `doubts` says why."""
+    gains = Gains(np.zeros_like(stack.counts))
+    try:
+        _measure(stack, lattice, dead, source, gains)
+    except _NoGainsError as error:
+        return Gains(np.zeros_like(stack.counts), rival=error.rival, doubts=[str(error)])
+    return gains

@@ -1,0 +1,147 @@
+"""Each crystal's own line, fitted on the rest of the spectrum that its block shares."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from petlut.calibration.spectra.alignment import Stack, quantile
+from petlut.calibration.spectra.histograms import LOG_STEP
+from petlut.calibration.spectra.identification import Explanation
+from petlut.support.arrays import Floats, Mask
+
+_REACH = 4.0  # of the fit, in standard deviations of the line
+_LEAST_REACH = 24  # in bins
+_REACH_ON_BACKGROUND = 55  # where the line is the lesser part of its own peak, what is around it helps
+_ROUNDS = 14
+# The parameters are the centre in bins, and the logarithms of the width and of three amounts: the line, the
+# rest and a level floor. All but the centre are relative to what the block leads one to expect.
+_PRIOR_WIDTHS = np.array([30.0, 0.15, 3.0, 0.5, 1.5])
+_LARGEST_STEPS = np.array([2.0, 0.2, 0.7, 0.7, 1.0])
+_FLOOR = 0.003  # of the line's height: a neighbour's strays
+
+# What a line must show to be trusted.
+_LEAST_SIGMAS = 2.0  # of its amount
+_LEAST_MARGIN = 0.4  # in widths, from its centre to a threshold, a gate or clipping
+_WIDTH_RATIO = 2.0  # to the block's, either way
+_MOST_UNEXPLAINED = 0.35  # events `_AROUND` the line that noise does not explain, over those in it
+_AROUND = 42  # bins
+_SHAPES_DIFFER = 0.2  # from crystal to crystal, in any part of the spectrum
+
+_USUAL = 0.5  # between the logarithms of a line's events and the median line's
+_SEARCHED = (-75, 45)  # bins from the median line
+_ABOVE_NOISE = 80.0  # bins: 511 keV over 230
+_SHARPER = 0.75  # in the centre's error
+_NARROW = 1.3
+_WEAK = 0.5  # of the median line's events
+_BARE = 0.4  # of the events that are due above a line
+
+
+class Lines(NamedTuple):
+    """One value for each crystal. Places and lengths are in bins."""
+
+    centre: Floats
+    error: Floats  # the centre's standard error; infinite where the fit is not to be trusted
+    width: Floats  # the standard deviation
+    events: Floats  # in the line, those beyond the crystal's range included
+    fitted: Floats  # [crystal, bin]; 0 beyond the fit's reach
+
+
+def _fit(stack: Stack, starts: Floats, block: Explanation) -> Lines:
+    """Fisher scoring for Poisson counts, on all crystals at once. `starts` are the lines' rough places."""
+    width = block.scale.width
+    offsets = np.arange(-stack.counts.shape[1], stack.counts.shape[1] + 1.0)
+    line, rest = block.counts(block.scale.at + np.r_[offsets - 0.5, offsets[-1] + 0.5])
+    rest, floor = rest / line.sum(), _FLOOR * line.max() / line.sum()
+    rest_slope = np.gradient(rest)
+    buried = rest[line.argmax()] > 0.5 * line.max() / line.sum()
+    reach = int(max(_REACH * width, _REACH_ON_BACKGROUND if buried else _LEAST_REACH))
+
+    def model(bins: Floats, values: Floats, size: Floats) -> tuple[Floats, Floats]:
+        centre, spread, amounts = values[:, :1], width * np.exp(values[:, 1:2]), np.exp(values[:, 2:])
+        offset = bins - centre
+        ratio = np.exp(offset * LOG_STEP)
+        z = (ratio - 1) / (spread * LOG_STEP)
+        own = size * amounts[:, :1] * ratio * np.exp(-0.5 * z**2) / (spread * np.sqrt(2 * np.pi))
+        shared = size * amounts[:, 1:2] * np.interp(offset, offsets, rest)
+        level = size * amounts[:, 2:] * floor * np.ones_like(z)
+        moved = own * (z * ratio / spread - LOG_STEP)
+        moved -= size * amounts[:, 1:2] * np.interp(offset, offsets, rest_slope)
+        return own + shared + level, np.stack([moved, own * (z**2 - 1), own, shared, level], axis=1)
+
+    edges = np.rint(starts)[:, None] + np.arange(-reach - 0.5, reach + 1, dtype=float)
+    counts, inside = stack.between(edges)
+    bins = edges[:, :-1] + 0.5
+    prior = np.column_stack([starts, np.zeros((len(starts), 4))])
+    values = prior.copy()
+    shape = (model(bins, values, np.ones((len(starts), 1)))[0] * inside).sum(axis=1, keepdims=True)
+    size = np.maximum(counts.sum(axis=1, keepdims=True), 1) / np.maximum(shape, 0.01)
+    for _ in range(_ROUNDS):
+        expected, slopes = model(bins, values, size)
+        weighted = slopes * (inside / expected)[:, None]
+        covariance = np.linalg.inv(weighted @ slopes.transpose(0, 2, 1) + np.diag(_PRIOR_WIDTHS**-2))
+        score = (weighted @ (counts - expected)[..., None])[..., 0] - (values - prior) / _PRIOR_WIDTHS**2
+        step = (covariance @ score[..., None])[..., 0]
+        values += step / np.maximum(np.abs(step / _LARGEST_STEPS).max(axis=1, keepdims=True), 1)
+
+    centre, widths = values[:, 0], width * np.exp(values[:, 1])
+    events = size[:, 0] * np.exp(values[:, 2])
+    around = np.rint(centre)[:, None] + np.arange(-_AROUND - 0.5, _AROUND + 1, dtype=float)
+    seen, within = stack.between(around)
+    due = model(around[:, :-1] + 0.5, values, size)[0] * within
+    seen, due = (
+        np.add.reduceat(part, np.arange(0, 2 * _AROUND, int(width) + 1), axis=1) for part in (seen, due)
+    )
+    unexplained = np.maximum(np.abs(seen - due) - 2 * np.sqrt(due) - _SHAPES_DIFFER * due, 0).sum(axis=1)
+    fitted = np.zeros_like(stack.counts)
+    np.put_along_axis(fitted, bins.clip(0, fitted.shape[1] - 1).astype(np.intp), expected * inside, 1)
+    sound = (
+        (np.sqrt(covariance[:, 2, 2]) < 1 / _LEAST_SIGMAS)
+        & (np.minimum(centre - stack.low, stack.high - centre) > _LEAST_MARGIN * widths)
+        & (np.abs(values[:, 1]) < np.log(_WIDTH_RATIO))
+        & (unexplained < _MOST_UNEXPLAINED * events)
+    )
+    error = np.where(sound, np.sqrt(covariance[:, 0, 0]), np.inf)
+    return Lines(centre, error, widths, events, fitted)
+
+
+def _is_second_line(stack: Stack, lines: Lines, block: Explanation) -> Mask:
+    """Where a weak line has nothing above it, though the block's has: its 511 keV is under the threshold."""
+    first = lines.centre + max(_REACH * block.scale.width, _LEAST_REACH)
+    last = np.maximum(np.minimum(stack.high, quantile(stack.counts.sum(axis=0), 0.999)), first)
+    places = np.arange(-100.0, 300)
+    line, rest = block.counts(block.scale.at + places)
+    shares = np.interp([first, last] - lines.centre, places[1:], rest.cumsum() / line.sum())
+    due, seen = (
+        lines.events * (shares[1] - shares[0]),
+        np.diff(stack.below(np.column_stack([first, last])))[:, 0],
+    )
+    return np.asarray(
+        (lines.events < _WEAK * np.median(lines.events)) & (seen + 2 * np.sqrt(due) < _BARE * due)
+    )
+
+
+def fit_lines(stack: Stack, starts: Floats, block: Explanation) -> Lines:
+    """`starts` are the lines' rough places."""
+    gated = stack.gated()
+    lines = _fit(gated, starts, block)
+    usual = np.median(lines.events)
+    # Noise gathers in a few cells, and a hump of background can pass for a line. Where a line holds an
+    # unusual number of events, a more usual one replaces it if it is far above it, or clearly sharper.
+    suspects = np.flatnonzero(np.isinf(lines.error) | (np.abs(np.log(lines.events / usual)) > _USUAL))
+    if suspects.size:
+        trials = np.median(lines.centre) + np.arange(*_SEARCHED, 2 * block.scale.width)
+        each = suspects.repeat(trials.size)
+        others = _fit(gated[each], np.tile(trials, suspects.size), block)
+        rise, sharper = others.centre - lines.centre[each], others.error < _SHARPER * lines.error[each]
+        oddness = np.abs(np.log([others.events / usual, lines.events[each] / usual]))
+        better = (oddness[0] < np.minimum(oddness[1], -np.log(_WEAK))) & (
+            others.width < _NARROW * block.scale.width
+        )
+        better &= (rise > _ABOVE_NOISE) | (sharper & (np.abs(rise) > 2 * block.scale.width))
+        errors = np.where(better, others.error, np.inf).reshape(suspects.size, -1)
+        found = np.isfinite(errors.min(axis=1))
+        best = (np.arange(suspects.size) * trials.size + errors.argmin(axis=1))[found]
+        for own, new in zip(lines, others, strict=True):
+            own[suspects[found]] = new[best]
+    lines.error[_is_second_line(stack, lines, block)] = np.inf
+    return lines
