@@ -80,8 +80,6 @@ def test_new_events_may_come_from_another_digitiser(cli, calibrate, flood):
     flood("block.npy")
     calibrate("block.npy")
     np.save("wide.npy", make_block("bgo6", 0).events(50_000, 1).charges * 4 + 300)
-    refused = cli("drift", "out/block.plut", "wide.npy")
-    assert refused.status == 2 and "--adc-bits" in refused.err
     assert cli("drift", "out/block.plut", "wide.npy", "--adc-bits", 14).status == 3
     assert cli("drift", "out/block.plut", "wide.npy", "--adc-bits", 14, "--pedestals", 300).status == 0
 

@@ -61,7 +61,7 @@ def test_another_source_gives_the_photopeaks_at_511_kev(source, saturation):
     totals, crystal, photopeaks = exposed(80_000, source=source, saturation=saturation)
     gains = gains_of(totals, crystal, source)
     assert gains.doubts == []
-    assert gains.energy.photopeak == pytest.approx(photopeaks, rel=0.05 if source == "lu176" else 0.02)
+    assert gains.energy.photopeak == pytest.approx(photopeaks, rel=0.03 if source == "lu176" else 0.02)
 
 
 @pytest.mark.parametrize(

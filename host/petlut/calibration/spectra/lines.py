@@ -21,6 +21,7 @@ _FLOOR = 0.003  # of the line's height: a neighbour's strays
 
 # What a line must show to be trusted.
 _LEAST_SIGMAS = 2.0  # of its amount
+_LEAST_CONTRAST = 0.2  # of the line to the rest, over the block's
 _LEAST_MARGIN = 0.4  # in widths, from its centre to a threshold, a gate or clipping
 _WIDTH_RATIO = 2.0  # to the block's, either way
 _MOST_UNEXPLAINED = 0.35  # events `_AROUND` the line that noise does not explain, over those in it
@@ -98,6 +99,7 @@ def _fit(stack: Stack, starts: Floats, block: Explanation) -> Lines:
         (np.sqrt(covariance[:, 2, 2]) < 1 / _LEAST_SIGMAS)
         & (np.minimum(centre - stack.low, stack.high - centre) > _LEAST_MARGIN * widths)
         & (np.abs(values[:, 1]) < np.log(_WIDTH_RATIO))
+        & (values[:, 2] - values[:, 3] > np.log(_LEAST_CONTRAST))
         & (unexplained < _MOST_UNEXPLAINED * events)
     )
     error = np.where(sound, np.sqrt(covariance[:, 0, 0]), np.inf)

@@ -39,6 +39,7 @@ _STRAIGHT = 0.07  # a load that a Compton edge cannot tell from none
 _LEAST_SECOND_LINE = 150  # events in the block
 _LOAD_OF_ANOTHER_LINE = 1.15  # by the Compton edge alone; 1275 keV has its edge where 511 would at 1.7
 _MOST_SCATTER = 0.02
+_LUTETIUM_KEV = (597, 780)  # its anchor, and the energy that has most say in a shift of its spectrum
 
 _MODELS = {None: "positron", "ge68": "positron", "na22": "positron", "cs137": "cs137", "lu176": "lu176"}
 _TITLES = {
@@ -174,7 +175,10 @@ def _matched(stack: Stack, alignment: Alignment, block: Explanation) -> Lines:
     shapes *= (bins >= stack.low[:, None]) & (bins <= stack.high[:, None])
     events = (stack.counts * (shapes > 0)).sum(axis=1)
     fitted = shapes * (events / np.maximum(shapes.sum(axis=1), 1e-9))[:, None]
-    return Lines(block.scale.at + alignment.shifts, alignment.errors, np.nan * ones, events, fitted)
+    # Under saturation, more light moves the anchor further than it moves the spectrum as a whole.
+    low, high = (np.diff(block.scale.place(kev * np.array([1, 1.01])))[0] for kev in _LUTETIUM_KEV)
+    centres = block.scale.at + alignment.shifts * low / high
+    return Lines(centres, alignment.errors * low / high, np.nan * ones, events, fitted)
 
 
 def _measure(stack: Stack, lattice: Lattice, dead: Mask, source: str | None, gains: Gains) -> None:
