@@ -15,6 +15,7 @@ from .calibration.calibrator import calibrate as calibrate
 from .calibration.comparison import Comparison as Comparison
 from .calibration.comparison import compare_tables as compare_tables
 from .calibration.drift import measure_drift as measure_drift
+from .calibration.driver import export_for_core as export_for_core
 from .calibration.export import export_table as export_table
 from .calibration.gate import UnderReviewError as UnderReviewError
 from .calibration.importing import import_table as import_table
