@@ -103,7 +103,7 @@ def test_the_report_moves_through_every_slice_and_frame(study, page, here):
         expect(page.locator("[name=time]")).to_contain_text(f"frame {frame},")
         shown = float(probe.inner_text().split(" · ")[1].split()[0].replace(",", ""))
         assert shown == pytest.approx(study[5, 6, 20, frame - 1], rel=0.06)
-        white = 1.2 * np.percentile(study @ DURATIONS / DURATIONS.sum(), 99.9)
+        white = 1.2 * np.percentile(study @ DURATIONS / DURATIONS.sum(), 99.98)
         assert colour(page, "Axial", 15.5 / 22, 9.5 / 30)[0] == pytest.approx(
             min(255, 255 * shown / white), abs=15
         )
@@ -111,6 +111,8 @@ def test_the_report_moves_through_every_slice_and_frame(study, page, here):
     for name, unit in (("Uncertainty", "bits"), ("Unexplained", "of the activity")):
         overlay.select_option(name)
         expect(page.locator("[name=scale]")).to_contain_text(unit)
+    page.get_by_text("Go to the highest").click()
+    expect(probe).to_contain_text(f"unexplained {result.unexplained.max():.2f}")
     assert f"{result.parameters['white']['Ki']:.3g}" in page.locator("#parameters tr").last.inner_text()
     expect(page.locator("#parameters th", has_text="Ki")).to_contain_text("mL/cm^3/min")
 

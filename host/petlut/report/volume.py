@@ -18,7 +18,7 @@ from petlut.report.packing import Packed, deflated, pack
 
 # The frames of a larger study are binned to this many values, to keep its page to about 30 MB.
 MOST_VALUES = 32_000_000
-_FULL_SCALE_PERCENTILE = 99.9
+_FULL_SCALE_PERCENTILE = 99.98
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#f0e442", "#e69f00", "#009e73", "#56b4e9", "#cc79a7", "#d54000", "#005eb2")
 _GOLDEN_TURN = 0.618

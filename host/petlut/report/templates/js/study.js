@@ -1,7 +1,8 @@
 // A dynamic image in up to three planes, at any frame, under an overlay, with the curve under the pointer.
 // `element` is the `viewer` macro of study.html.
 const GREYS = ["#000000", "#ffffff"];
-const MAP_COLOURS = ["#3b1a8c", "#ff40c8", "#ffe9a8"];
+const MAP_COLOURS = ["#2a4bff", "#ff20c0", "#ff3b00"];
+const MAP_BOLDNESS = 1.6; // a map is mostly clear, and needs more opacity than labels
 const BEYOND_MEAN = 1.2; // frames are brighter than the mean image, and share its scale
 
 const classPalette = (colours) => Uint32Array.from({ length: 256 }, (_, code) => (colours[code] ? pixel(channels(colours[code])) : 0));
@@ -28,6 +29,7 @@ class StudyView {
     element.classList.toggle("single", this.planes.length === 1);
     for (const name of ["frame", "contrast", "opacity", "overlay"]) this.controls[name].oninput = () => this.redraw();
     this.controls.whole.onclick = () => this.planes.forEach((plane) => plane.viewport.home());
+    this.controls.highest.onclick = () => this.#goToHighest();
     this.ready = volume.loaded.then(() => {
       Object.assign(this.controls.frame, { max: volume.frames.length, disabled: false });
       this.redraw();
@@ -63,7 +65,7 @@ class StudyView {
     const layer = this.volume.frames[frame.valueAsNumber - 1] ?? this.volume.mean;
     const palette = Uint32Array.from(layer.values, (value) => pixel(along(GREYS, value / this.#white(contrast))));
     const chosen = this.#overlays[overlay.selectedIndex];
-    return [{ layer, palette }, ...(chosen ? [{ opacity: opacity.valueAsNumber, ...chosen }] : []), ...this.topLayers()];
+    return [{ layer, palette }, ...(chosen ? [{ opacity: Math.min(opacity.valueAsNumber * (chosen.unit ? MAP_BOLDNESS : 1), 1), ...chosen }] : []), ...this.topLayers()];
   }
 
   #white(contrast) {
@@ -74,6 +76,12 @@ class StudyView {
     this.cursor = voxel.map((at, axis) => clamp(at, 0, this.volume.shape[axis] - 1));
     if (this.#pointer) this.#pointer[this.active.axis] = this.cursor[this.active.axis];
     this.redraw();
+  }
+
+  #goToHighest() {
+    const { codes } = this.#overlays[this.controls.overlay.selectedIndex].layer;
+    this.#pointer = null;
+    this.moveTo(this.volume.voxelAt(codes.indexOf(codes.reduce((most, code) => Math.max(most, code)))));
   }
 
   // The cursor follows a drag.
@@ -133,6 +141,7 @@ class StudyView {
     time.value = span ? `frame ${frame.value}, ${span.map((minutes) => figure(minutes)).join(" to ")} min` : "mean image";
     const ramp = (stops, from, to) => [`${from} `, html("i", { class: "ramp", style: `background: linear-gradient(90deg, ${stops})` }), ` ${to} `];
     const map = this.#overlays[overlay.selectedIndex];
+    this.controls.highest.hidden = !map?.unit;
     scale.replaceChildren(
       html("span", {}, ...ramp(GREYS, 0, `${figure(this.#white(contrast), 2)} ${this.volume.unit}`)),
       map?.unit ? html("span", {}, ...ramp(MAP_COLOURS, `${map.name}: ${figure(map.low)}`, `${figure(map.high)} ${map.unit}`)) : "",
