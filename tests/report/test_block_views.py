@@ -65,6 +65,7 @@ def test_a_click_shows_the_spectrum_so_that_a_wrong_photopeak_is_seen(table, sho
     middles = 100 * np.exp(0.02 * (np.arange(160) + 0.5))
     peaks = 600 + 20.0 * np.arange(36)
     counts = (middles * np.exp(-0.5 * ((middles / peaks[:, None] - 1) / 0.06) ** 2)).astype(np.float32)
+    counts[:, 0] = 0.3 * counts.max(axis=1)  # stray events in the narrowest bin
     claimed = peaks * np.where(np.arange(36) == 9, 1.5, 1)
     energy = Energy(claimed, np.full(36, 0.14), np.arange(36) != 9)
     show(replace(table, energy=energy, spectra=Spectra(counts, 0.9 * counts, 100, 0.02)))

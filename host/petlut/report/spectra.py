@@ -10,6 +10,9 @@ from petlut.contract.energy import PHOTOPEAK_KEV, load_of, saturation_of
 from petlut.report.packing import Packed, pack
 from petlut.support.arrays import Floats
 
+_BINS = 160
+_EVENTS_SHOWN = 0.9995  # the axis ends before the rest
+
 
 class Gain(TypedDict):
     photopeak: float
@@ -45,11 +48,20 @@ def _gains(energy: Energy) -> list[Gain]:
     return [Gain(photopeak=peak, measured=measured, window=_rounded(ends)) for peak, measured, ends in rows]
 
 
+def _overlaps(old: Floats, new: Floats) -> Floats:
+    """[old bin, new bin]: the share of each old bin that lies in each new one, from their edges."""
+    return np.diff(np.clip((new - old[:-1, None]) / np.diff(old)[:, None], 0, 1))
+
+
 def spectra_data(result: Calibration) -> SpectraData | None:
     if (spectra := result.spectra) is None:
         return None
-    edges, energy = spectra.edges, result.energy
-    counts, fitted = spectra.counts / np.diff(edges), spectra.fitted / np.diff(edges)
+    # The stored bins narrow towards low energies, where a single event would tower over the photopeak.
+    totals, energy = spectra.counts.sum(axis=0, dtype=float).cumsum(), result.energy
+    edges = np.linspace(0, spectra.edges[1 + totals.searchsorted(_EVENTS_SHOWN * totals[-1])], _BINS + 1)
+    shares = _overlaps(spectra.edges, edges)
+    counts, fitted = (each @ shares / edges[1] for each in (spectra.counts, spectra.fitted))
+    fitted[(spectra.fitted == 0) @ (shares > 0)] = 0  # a bin that was fitted only in part
     scales = np.maximum(counts, fitted).max(axis=1, keepdims=True)
     scales[scales == 0] = 1
     return SpectraData(
