@@ -81,4 +81,5 @@ def interleaved(blocks: Mapping[Any, NDArray[Any]], seed: int = 0) -> NDArray[np
         inputs[labels == label] = events
     time = np.cumsum(rng.geometric(1 / _MEAN_INTERVAL_NS, len(labels)))
     names = ["time_ns", "block", *(f"ch{k}" for k in range(inputs.shape[1]))]
-    return np.asarray(np.rec.fromarrays([time, labels, *inputs.T], names=",".join(names)))
+    columns = [time, labels, *inputs.T]
+    return np.asarray(np.rec.fromarrays(columns, [(n, c.dtype) for n, c in zip(names, columns, strict=True)]))

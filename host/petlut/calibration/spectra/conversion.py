@@ -37,7 +37,8 @@ def sample_of(events: Events) -> Floats:
     """Some events that have every value, from all over an array, or over the first part of a recording."""
     if isinstance(events, np.ndarray) and events.ndim == 2:
         events = events[:: max(len(events) // _SAMPLE_EVENTS, 1)]
-    parts, count, stride = [], 0, 1
+    parts: list[Floats] = []
+    count, stride = 0, 1
     for chunk in chunks_of(events):
         count += len(chunk)
         while count > 2 * stride * _SAMPLE_EVENTS:

@@ -17,7 +17,7 @@ from petlut.formats.recordings.columns import MOST_COLUMNS, Inputs
 from petlut.support.errors import InputError
 
 _SAMPLE_ROWS = 1000
-_CHUNK_VALUES = 8  # a chunk has at most as many values as CHUNK_EVENTS rows of this many
+_CHUNK_VALUES = 4  # a chunk has at most as many values as CHUNK_EVENTS rows of this many
 _LARGEST_FLOOD = 1024  # bins a side: a wide matrix with more rows than this is events
 _NARROWEST_FLOOD = 64
 _LEAST_ELONGATION = 4  # of a matrix of events, unless it has the readout's width

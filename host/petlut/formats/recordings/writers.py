@@ -20,6 +20,7 @@ Records = NDArray[np.void]
 _NPY_ALIGNMENT = 64
 _COUNT_DIGITS = 20
 _HDF5_CHUNK_ROWS = 1 << 16
+_ARROW_ROWS = 1 << 17  # Arrow's writers hold several copies of these
 _FORMULA = r"^( *[-=+@\t\r])"  # what a spreadsheet would run
 
 
@@ -91,6 +92,12 @@ def _arrow(records: Records) -> Any:
     )
 
 
+def _arrow_tables(chunks: Iterable[Records]) -> Iterator[Any]:
+    for chunk in chunks:
+        for start in range(0, len(chunk), _ARROW_ROWS):
+            yield _arrow(chunk[start : start + _ARROW_ROWS])
+
+
 def _text(path: Path, first: Records, chunks: Iterable[Records]) -> None:
     import pyarrow
     from pyarrow import compute
@@ -106,7 +113,7 @@ def _text(path: Path, first: Records, chunks: Iterable[Records]) -> None:
     csv.writer(header, delimiter=separator, lineterminator="\n").writerow(names)
     with path.open("wb") as file:
         file.write(header.getvalue().encode())
-        for table in map(_arrow, chunks):
+        for table in _arrow_tables(chunks):
             options = arrow_csv.WriteOptions(include_header=False, delimiter=separator)
             arrow_csv.write_csv(pyarrow.table([*map(spelled, table.columns)], names), file, options)
 
@@ -115,8 +122,8 @@ def _parquet(path: Path, first: Records, chunks: Iterable[Records]) -> None:
     from pyarrow import parquet
 
     with path.open("wb") as file, parquet.ParquetWriter(file, _arrow(first[:0]).schema) as writer:
-        for chunk in chunks:
-            writer.write_table(_arrow(chunk))
+        for table in _arrow_tables(chunks):
+            writer.write_table(table)
 
 
 def _hdf5(path: Path, first: Records, chunks: Iterable[Records]) -> None:
