@@ -5,6 +5,7 @@ invalid, identified and in_window.
 """
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -32,6 +33,8 @@ def _warn(names: Sequence[str], what: str, consequence: str) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    # Arrow's own allocator keeps some 60 MB that it has freed, and is no faster here.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     from petlut.calibration.apply import apply_to_file
 
     widths = {"bits": args.bits, "adc_bits": args.adc_bits}

@@ -19,7 +19,7 @@ Records = NDArray[np.void]
 
 _NPY_ALIGNMENT = 64
 _COUNT_DIGITS = 20
-_HDF5_CHUNK_ROWS = 1 << 16
+_HDF5_CHUNK_ROWS = 1 << 15
 _ARROW_ROWS = 1 << 17  # Arrow's writers hold several copies of these
 _FORMULA = r"^( *[-=+@\t\r])"  # what a spreadsheet would run
 
@@ -63,15 +63,15 @@ def _npy_header(dtype: np.dtype[np.void], count: int) -> bytes:
     return start + struct.pack("<I", len(text)) + text.encode()
 
 
-def _npy(path: Path, first: Records, chunks: Iterable[Records]) -> None:
+def _npy(path: Path, empty: Records, chunks: Iterable[Records]) -> None:
     count = 0
     with path.open("wb") as file:
-        file.write(_npy_header(first.dtype, 0))
+        file.write(_npy_header(empty.dtype, 0))
         for chunk in chunks:
             file.write(chunk.view(np.uint8).data)
             count += len(chunk)
         file.seek(0)
-        file.write(_npy_header(first.dtype, count))
+        file.write(_npy_header(empty.dtype, count))
 
 
 def _plain(values: NDArray[Any]) -> NDArray[Any]:
@@ -98,7 +98,7 @@ def _arrow_tables(chunks: Iterable[Records]) -> Iterator[Any]:
             yield _arrow(chunk[start : start + _ARROW_ROWS])
 
 
-def _text(path: Path, first: Records, chunks: Iterable[Records]) -> None:
+def _text(path: Path, empty: Records, chunks: Iterable[Records]) -> None:
     import pyarrow
     from pyarrow import compute
     from pyarrow import csv as arrow_csv
@@ -109,7 +109,7 @@ def _text(path: Path, first: Records, chunks: Iterable[Records]) -> None:
         return column.cast(pyarrow.uint8()) if pyarrow.types.is_boolean(column.type) else column
 
     separator, header = "\t" if path.suffix.lower() == ".tsv" else ",", io.StringIO()
-    names = [re.sub(_FORMULA, r"'\1", name) for name in _fields(first)]
+    names = [re.sub(_FORMULA, r"'\1", name) for name in _fields(empty)]
     csv.writer(header, delimiter=separator, lineterminator="\n").writerow(names)
     with path.open("wb") as file:
         file.write(header.getvalue().encode())
@@ -118,15 +118,15 @@ def _text(path: Path, first: Records, chunks: Iterable[Records]) -> None:
             arrow_csv.write_csv(pyarrow.table([*map(spelled, table.columns)], names), file, options)
 
 
-def _parquet(path: Path, first: Records, chunks: Iterable[Records]) -> None:
+def _parquet(path: Path, empty: Records, chunks: Iterable[Records]) -> None:
     from pyarrow import parquet
 
-    with path.open("wb") as file, parquet.ParquetWriter(file, _arrow(first[:0]).schema) as writer:
+    with path.open("wb") as file, parquet.ParquetWriter(file, _arrow(empty).schema) as writer:
         for table in _arrow_tables(chunks):
             writer.write_table(table)
 
 
-def _hdf5(path: Path, first: Records, chunks: Iterable[Records]) -> None:
+def _hdf5(path: Path, empty: Records, chunks: Iterable[Records]) -> None:
     import h5py
 
     def stored(values: NDArray[Any]) -> NDArray[Any]:
@@ -134,11 +134,10 @@ def _hdf5(path: Path, first: Records, chunks: Iterable[Records]) -> None:
 
     with h5py.File(path, "w", track_order=True) as file:
         datasets = {}
-        for name, values in _fields(first[:0]).items():
+        for name, values in _fields(empty).items():
             dtype = h5py.string_dtype() if values.dtype.kind in "SU" else stored(values).dtype
-            rows = min(max(len(first), 1), _HDF5_CHUNK_ROWS)
             datasets[name] = file.create_dataset(
-                name.replace("/", "_"), (0,), dtype, maxshape=(None,), chunks=(rows,)
+                name.replace("/", "_"), (0,), dtype, maxshape=(None,), chunks=(_HDF5_CHUNK_ROWS,)
             )
         for chunk in chunks:
             for name, dataset in datasets.items():
@@ -166,7 +165,9 @@ def write_records(path: PathLike, read: Callable[[], Iterable[Records]]) -> None
                 chunks = iter(read()) if write is _text else _of_one_type(read(), dtype)
                 if (first := next(chunks, None)) is None:
                     raise InputError("There are no events to write.")
-                write(scratch, first, chain([first], chunks))
+                empty, chunks = first[:0].copy(), chain(iter([first]), chunks)
+                del first
+                write(scratch, empty, chunks)
             return
         except _OutgrownError as outgrown:
             dtype = outgrown.dtype
