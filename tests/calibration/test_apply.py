@@ -12,7 +12,8 @@ from petlut.calibration.model.energy import Energy
 from petlut.calibration.model.imported import Imported
 from petlut.calibration.result import Status
 from petlut.calibration.spectra.conversion import settled
-from petlut.contract.image import Answers, BlockImage, Layout
+from petlut.contract.image import Answers, BlockImage
+from petlut.contract.layout import Circuit, Layout
 from petlut.contract.readout import Readout
 from petlut.formats import events as event_files
 from petlut.formats.recordings import event_text
@@ -52,13 +53,23 @@ def awkward(channels):
     return np.r_[codes * (rng.random(codes.shape) < 0.7), [[4095] * channels]].astype(np.uint16)
 
 
-@pytest.mark.parametrize(("bits", "adc_bits"), [(8, 12), (6, 14)])
-def test_the_answers_are_the_boards_bit_for_bit(table, bits, adc_bits):
-    table = replace(table, readout=Readout(12, (3, 0, 40, 7), "BADC"))
-    events, energy = np.r_[awkward(4), CHARGES], table.energy
+@pytest.mark.parametrize(
+    ("readout", "bits", "adc_bits", "saturation"),
+    [
+        (Readout(12, (3, 0, 40, 7), "BADC"), 8, 12, None),
+        (Readout(12, (3, 0, 40, 7), "BADC"), 6, 14, 0.3),
+        (Readout(12, (9,), "ACBD", kind="xy"), 8, 12, 0.1),
+        (replace(sensor_array(8, 8), pedestals=tuple(range(64))), 9, 12, 0.3),
+    ],
+)
+def test_the_answers_are_the_boards_bit_for_bit(table, readout, bits, adc_bits, saturation):
+    energy = replace(table.energy, saturation=saturation and np.full(36, saturation))
+    table, events = replace(table, readout=readout, energy=energy), awkward(readout.channels)
+    layout, ids = Layout(adc_bits, bits, 6, circuit=Circuit.of(readout)), table.table_at(bits)
     image = BlockImage.build(
-        Layout(adc_bits, bits, 6), table.table_at(bits), table.readout, energy.photopeak, energy.window_kev
+        layout, ids, readout, energy.photopeak, energy.window_kev, saturation=energy.saturation
     )
+    assert bool(image.bend) == bool(saturation)
     answers = apply(table, events, bits=bits, adc_bits=adc_bits)
     assert answers.dtype.names == Answers._fields
     for name, wanted in image.answers(events)._asdict().items():
