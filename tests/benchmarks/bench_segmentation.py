@@ -1,151 +1,144 @@
-"""Accuracy of every segmentation method on simulated studies, as means over the four brain regions.
+"""Accuracy of the segmentation methods, and the honesty of their errors and flags, on simulated FDG studies.
 
-    python tests/benchmarks/bench_segmentation.py [noise] [mismatch] [volumes] [--head DSEG] [--phantoms DIR]
+    python tests/benchmarks/bench_segmentation.py [slices] [volumes] [--head DSEG ...] [--studies DIR ...]
 
---head takes a 2 mm label map (0 background, 1 scalp, 2 grey, 3 white, 4 cerebellum, 5 putamen) in place of
-the procedural head. --phantoms scores each folder in DIR that is laid out as `petlut simulate phantom` does.
+--head takes 1 mm label maps (1 air, 2 grey, 3 white, 4 striatum, 5 CSF and skull, 6 scalp) in place of the
+procedural head. --studies scores folders that were made elsewhere, with labels numbered likewise: pet.nii.gz,
+blood.tsv, seeds.nii.gz, truth.nii.gz and truth_Ki.json.
 """
 
 import argparse
+import json
 import logging
 import tempfile
+from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import nibabel
 import numpy as np
 
-from petlut.dpet.kinetics.fitting import fit_curves
-from petlut.dpet.segmentation.run import segment
-from petlut.dpet.segmentation.unmix import region_curves
-from petlut.dpet.study.blood import read_blood
-from petlut.dpet.study.dynamic_image import load_study
-from petlut.formats.text.delimited import read_table
+from petlut import dpet
+from petlut_sim.phantoms.anatomy import Anatomy
 from petlut_sim.phantoms.phantom import make_phantom
 
-BRAIN = [3, 4, 5, 6]
-CEREBELLUM = 5
-NOISE_LEVELS = (3, 9, 15, 24, 30)
-TRIALS = 5
-# The prior's constants were fitted on other random seeds than these.
-FIRST_SEED = 5_000_000
-METHODS = ("rw", "kmn-km", "mrf-km", "rwsl-km", "deblur")
-TRUTHS = ("true labels", "true labels, unmixed")
+FWHM = 6.5
+# The methods' constants were set on other random seeds than these.
+FIRST_SEED = 6_000_000
+HEAD_NAMES = dict(enumerate(["background", "grey", "white", "putamen", "csf", "scalp"], 1))
+BRAIN = ("grey", "white", "putamen", "striatum")
+KINDS = {"plain": {}, "uneven": {"uneven": 10}, "moved": {"motion": 3}, "tumour": {"tumour": 20}}
+SLICES = {"plain": 10, "uneven": 10, "moved": 6, "tumour": 6}
+VOLUMES = {"plain": 3, "uneven": 2, "moved": 1, "tumour": 1}
+RUNS = {
+    "deblur": ("deblur", FWHM),
+    "deblur, width 10% low": ("deblur", 0.9 * FWHM),
+    "deblur, width 10% high": ("deblur", 1.1 * FWHM),
+    "deblur, no width": ("deblur", None),
+    "rwsl-km": ("rwsl-km", None),
+    "rwsl-km, unmixed": ("rwsl-km", FWHM),
+    **{name: (name, None) for name in ("rw", "kmn-km", "mrf-km")},
+}
 
 
-def score(folder, method, fwhm=8.0):
-    """Each brain region's Dice, and the per cent error in its Ki or, for a reversible tracer, its DVR."""
-    study = load_study(folder / "sub-01_pet.nii")
-    truth = np.asarray(nibabel.load(folder / "truth_dseg.nii.gz").dataobj)
-    table = read_table(folder / "truth_dseg.tsv", ["index", "name"])
-    trapped = "Ki" in table
-    model, outcome, offset = ("2tcm-irr", "Ki", 0) if trapped else ("srtm", "BPND", 1)
-    blood = None
-    if trapped:
-        blood = read_blood(folder / "sub-01_recording-manual_blood.tsv", study.scan, study.mean_curve())
-    if method in TRUTHS:
-        labels = truth
-        curves = region_curves(study.data, truth, study.spacing, fwhm if "unmixed" in method else None).curves
-        reference = None if trapped else curves[CEREBELLUM - 1]
-        values = fit_curves(curves[1:], study.frames, model, blood=blood, reference=reference).values
-    else:
-        result = segment(
-            study,
-            folder / "seeds.nii.gz",
-            model=model,
-            blood=blood,
-            reference=None if trapped else CEREBELLUM,
-            method=method,
-            fwhm=fwhm if method == "deblur" else None,
-        )
-        labels, values = result.labels, result.parameters.fits.values
-    dice = [
-        2 * np.sum((labels == n) & (truth == n)) / (np.sum(labels == n) + np.sum(truth == n)) for n in BRAIN
-    ]
-    expected = table.numbers(outcome, missing=True)[-len(BRAIN) :]
-    return np.array([dice, 100 * abs((values[outcome][-len(BRAIN) :] + offset) / (expected + offset) - 1)])
+class Row(NamedTuple):
+    kind: str
+    brain: bool
+    dice: float
+    error: float
+    stated: float
+    ok: bool
 
 
-def scores(runs, phantoms):
-    """[run, phantom, Dice or error, region] for each (method, fwhm) of `runs`."""
-    rows = []
-    for phantom in phantoms:
+def score(kind, pet, blood, seeds, labels, truth, runs, rows):
+    """Add to `rows` a Row for each run and each region whose true Ki is known."""
+    study = dpet.load_study(pet)
+    for run in runs:
+        method, fwhm = RUNS[run]
+        result = dpet.segment(study, seeds, model="2tcm-irr", blood=blood, method=method, fwhm=fwhm)
+        for row in (row for row in result.parameters.rows() if row["name"] in truth):
+            found, true, ki = result.labels == row["index"], labels == row["index"], truth[row["name"]]
+            dice = 2 * np.sum(found & true) / (found.sum() + true.sum())
+            errors = abs(row["Ki"] / ki - 1), row["Ki_se"] / ki
+            rows[run].append(Row(kind, row["name"] in BRAIN, dice, *errors, row["flags"] == "ok"))
+
+
+def anatomy_of(path, volume, rng):
+    """The whole head, or an axial slice through the striatum, in voxels of 2 mm."""
+    head = np.asarray(nibabel.load(path).dataobj).astype(np.uint8)
+    head = np.pad(head, [(8, 8 + n % 2) for n in head.shape], constant_values=1)
+    if volume:
+        return Anatomy(head, HEAD_NAMES, (2.0, 2.0, 2.0), (2, 2, 2))
+    striatum = np.count_nonzero(head == 4, axis=(0, 1))
+    plane = rng.choice(np.flatnonzero(striatum > 0.6 * striatum.max()))
+    return Anatomy(head[..., [plane]], HEAD_NAMES, (2.0, 2.0, 2.0), (2, 2, 1))
+
+
+def simulated(heads, volume):
+    rows, runs = defaultdict(list), ["deblur", "rwsl-km"] if volume else RUNS
+    kinds = [kind for kind, count in (VOLUMES if volume else SLICES).items() for _ in range(count)]
+    for seed, kind in enumerate(kinds, FIRST_SEED + 100 * volume):
+        grid = {"shape": (91, 109, 91), "spacing": (2, 2, 2)} if volume else {}
+        if heads:
+            grid = {"anatomy": anatomy_of(heads[seed % len(heads)], volume, np.random.default_rng(seed))}
+        phantom = make_phantom(noise=6, fwhm=FWHM, seeds_per_class=40, seed=seed, **grid, **KINDS[kind])
+        truth = {phantom.anatomy.names[label]: values["Ki"] for label, values in phantom.parameters.items()}
         with tempfile.TemporaryDirectory() as scratch:
-            folder = phantom.save(scratch).parent
-            rows.append([score(folder, *run) for run in runs])
-    return np.swapaxes(rows, 0, 1)
+            pet = phantom.save(scratch)
+            files = pet.with_name("sub-01_recording-manual_blood.tsv"), pet.with_name("seeds.nii.gz")
+            score(kind, pet, *files, phantom.labels, truth, runs, rows)
+    show(f"{len(kinds)} {'volumes' if volume else 'slices'}", rows)
 
 
-def slices(head, first_seed, **settings):
-    for trial in range(TRIALS):
-        labels = None
-        if head is not None:
-            richest = np.argsort(-np.count_nonzero(head == 6, axis=(1, 2)))[trial]
-            labels = head[richest : richest + 1]
-        yield make_phantom("fdg", seed=FIRST_SEED + first_seed + trial, labels=labels, **settings)
+def given(folders):
+    rows = defaultdict(list)
+    for folder in folders:
+        labels = np.asarray(nibabel.load(folder / "truth.nii.gz").dataobj)
+        files = (folder / name for name in ("pet.nii.gz", "blood.tsv", "seeds.nii.gz"))
+        score(folder.name, *files, labels, json.loads((folder / "truth_Ki.json").read_text()), RUNS, rows)
+    show(f"{len(folders)} studies made elsewhere", rows)
 
 
-def show(title, header, rows):
-    print(f"\n{title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
-    for row in rows:
-        print(f"| {' | '.join(row)} |", flush=True)
-
-
-def cell(result):
-    return f"{result[..., 0, :].mean():.2f} / {result[..., 1, :].mean():.1f}%"
-
-
-def noise(head):
-    names = METHODS + TRUTHS
-    results = [scores([(name,) for name in names], slices(head, 10 * n, noise=n)) for n in NOISE_LEVELS]
-    rows = [[name, *(cell(result[row]) for result in results)] for row, name in enumerate(names)]
-    header = ["Method", *(f"Noise {level}" for level in NOISE_LEVELS)]
-    show(f"FDG slices, {TRIALS} trials each: Dice / error in Ki", header, rows)
-
-
-def mismatch(head):
-    runs = [("rwsl-km",), ("deblur", 7.0), ("deblur", 8.0), ("deblur", 9.0)]
-    cases = {"White": {}, "Correlated over 4 mm": {"noise_fwhm": 4}, "Over 8 mm": {"noise_fwhm": 8}}
-    results = [scores(runs, slices(head, 500, noise=15, **case)) for case in cases.values()]
-    names = ["rwsl-km", *(f"deblur, --fwhm {run[1]:g}" for run in runs[1:])]
-    rows = [[name, *(cell(result[row]) for result in results)] for row, name in enumerate(names)]
-    show("FDG slices at noise 15, blurred by 8 mm: Dice / error in Ki", ["Method", *cases], rows)
-
-
-def volumes(head, count=10):
-    grid = {} if head is None else {"labels": head, "spacing": (2, 2, 2)}
-    phantoms = (make_phantom("raclopride", noise=30, seed=FIRST_SEED + 900 + n, **grid) for n in range(count))
-    names = METHODS + TRUTHS
-    rows = []
-    for name, result in zip(names, scores([(name,) for name in names], phantoms), strict=True):
-        dice = [f"{region.mean():.2f} ± {region.std():.2f}" for region in result[:, 0].T]
-        rows.append([name, *dice, f"{result[:, 0].mean():.2f}", f"{result[:, 1, -1].mean():.1f}%"])
-    header = ["Method", "Grey", "White", "Cerebellum", "Putamen", "Mean", "Error in the putamen's DVR"]
-    show(f"{count} raclopride volumes at noise 30: Dice ± SD", header, rows)
-
-
-def given(directory):
-    folders = sorted(path.parent for path in directory.glob("*/truth_dseg.tsv"))
-    runs = [*((name, 8.0) for name in METHODS + TRUTHS), ("deblur", 7.0), ("deblur", 9.0)]
-    rows = [
-        [name if fwhm == 8 else f"{name}, --fwhm {fwhm:g}", *(cell(score(f, name, fwhm)) for f in folders)]
-        for name, fwhm in runs
+def show(title, rows):
+    header = [
+        "Method",
+        "Dice",
+        "Error in Ki",
+        "`ok`",
+        "Error with motion",
+        "Error with a tumour",
+        "`ok` and 20% off",
+        "Within two errors",
     ]
-    show("Dice / error in Ki", ["Method", *(folder.name for folder in folders)], rows)
+    print(f"\n{title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for run, every in rows.items():
+        calm = [row for row in every if row.brain and row.kind in ("plain", "uneven")]
+        hard = (
+            [row.error for row in every if row.brain and row.kind == kind] for kind in ("moved", "tumour")
+        )
+        ok = [row for row in every if row.ok]
+        cells = [
+            f"{np.mean([row.dice for row in calm]):.2f}",
+            f"{np.mean([row.error for row in calm]):.1%}",
+            f"{sum(row.ok for row in calm)} of {len(calm)}",
+            *(f"{np.mean(errors):.1%}" if errors else "" for errors in hard),
+            f"{sum(row.error > 0.2 for row in ok)} of {len(ok)}",
+            f"{sum(row.error <= 2 * row.stated for row in every)} of {len(every)}",
+        ]
+        print(f"| {run} | {' | '.join(cells)} |", flush=True)
 
 
 def main():
-    parts = {part.__name__: part for part in (noise, mismatch, volumes)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} (default: all)")
-    parser.add_argument("--head", type=Path)
-    parser.add_argument("--phantoms", type=Path)
+    parser.add_argument("parts", nargs="*", help="slices, volumes or both (default: both)")
+    parser.add_argument("--head", type=Path, nargs="+", default=[])
+    parser.add_argument("--studies", type=Path, nargs="+")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
-    head = np.asarray(nibabel.load(args.head).dataobj) + 1 if args.head else None
-    if args.phantoms:
-        given(args.phantoms)
-    for name in args.parts or ([] if args.phantoms else parts):
-        parts[name](head)
+    if args.studies:
+        given(args.studies)
+    for part in args.parts or ([] if args.studies else ["slices", "volumes"]):
+        simulated(args.head, part == "volumes")
 
 
 if __name__ == "__main__":

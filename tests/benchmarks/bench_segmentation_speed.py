@@ -1,9 +1,8 @@
 """Time and memory of a whole `petlut segment`, files included, against one scikit-image `random_walker` call.
 
-    python tests/benchmarks/bench_segmentation_speed.py [--head DSEG] [--large] [--deblur]
+    python tests/benchmarks/bench_segmentation_speed.py [--large]
 
---head takes a 91x109x91 label map (see bench_segmentation.py). --large adds ten times the paper's image,
-which needs about 5 GB. --deblur also times the method that --fwhm selects.
+--large adds ten times the paper's image, which needs about 7 GB to simulate.
 """
 
 import argparse
@@ -17,17 +16,14 @@ from pathlib import Path
 import nibabel
 import numpy as np
 
-SHAPES = [(91, 109, 91), (128, 128, 63)]
+SHAPE = (128, 128, 63)
 LARGE = (276, 276, 136)
 SIMULATE = """
-import sys, nibabel, numpy
+import sys
 from petlut_sim.phantoms.phantom import make_phantom
-folder, head, *shape = sys.argv[1:]
-shape = tuple(map(int, shape))
-grid = {"shape": shape, "spacing": (2, 2, 2) if shape[0] == 91 else None}
-if head and shape[0] == 91:
-    grid["labels"] = numpy.asarray(nibabel.load(head).dataobj) + 1
-make_phantom("raclopride", noise=15, seed=1, seeds_per_class=30, **grid).save(folder)
+folder, scanner, motion, *shape = sys.argv[1:]
+settings = {"shape": tuple(map(int, shape)), "scanner": scanner, "motion": float(motion)}
+make_phantom("raclopride", noise=15, seed=1, seeds_per_class=30, **settings).save(folder)
 """
 PEER = """
 import resource, sys, time, warnings, nibabel, numpy
@@ -66,31 +62,31 @@ def dice(folder, name):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--head", default="")
     parser.add_argument("--large", action="store_true")
-    parser.add_argument("--deblur", action="store_true")
     args = parser.parse_args()
-    methods = {"rwsl-km": ()} | ({"deblur": ("--fwhm", 8)} if args.deblur else {})
+    methods = {"deblur": ("--fwhm", 8), "rwsl-km": ("--method", "rwsl-km")}
     print(
         "| Image | Run | Seconds | CPU seconds | Peak GB | Dice | Time over the peer's |\n" + "|---" * 7 + "|"
     )
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         # A small run first, so that no kernel is compiled on the clock.
-        measure("-c", SIMULATE, folder, "", 48, 48, 30)
-        segment(folder, "--fwhm", 8)
-        for shape in SHAPES + [LARGE] * args.large:
-            measure("-c", SIMULATE, folder, args.head, *shape)
-            rows, peer = [], None
-            if shape != LARGE:
+        measure("-c", SIMULATE, folder, "gaussian", 4, 48, 48, 30)
+        segment(folder, *methods["rwsl-km"])
+        peer = None
+        for shape, motion in [(SHAPE, 0), (SHAPE, 3)] + [(LARGE, 0)] * args.large:
+            measure("-c", SIMULATE, folder, "osem" if shape == SHAPE else "gaussian", motion, *shape)
+            rows = []
+            if peer is None:
                 *_, memory, printed = measure("-c", PEER, folder)
                 peer, cpu = map(float, printed.split())
                 rows.append(("scikit-image, the call alone", peer, cpu, memory, dice(folder, "peer.nii")))
             for name, options in methods.items():
+                name += ", head moving" * bool(motion)
                 rows.append((name, *segment(folder, *options), dice(folder, "out/sub-01_dseg.nii.gz")))
             for name, wall, cpu, memory, overlap in rows:
                 figures = f"{wall:.1f} | {cpu:.1f} | {memory:.2f} | {overlap:.2f}"
-                ratio = f"{wall / peer:.2f}" if peer else ""
+                ratio = f"{wall / peer:.2f}" if shape == SHAPE else ""
                 print(f"| {'x'.join(map(str, shape))}x26 | {name} | {figures} | {ratio} |", flush=True)
 
 

@@ -1,8 +1,12 @@
+import json
+import shutil
+
 import nibabel
 import numpy as np
 import pytest
 
-from petlut.dpet.segmentation.seeds import load_seeds
+from petlut.dpet.segmentation.proposal import propose_seeds
+from petlut.dpet.segmentation.seeds import load_seeds, save_seeds
 from petlut.dpet.study.dynamic_image import load_study
 from petlut.support.errors import InputError
 
@@ -71,3 +75,73 @@ def test_arrays(fdg, study):
     for array, cause in ((fdg.seeds[0].T, "shape"), (fdg.seeds / 2, "whole numbers")):
         with pytest.raises(InputError, match=cause):
             load_seeds(array, study)
+
+
+def markups(system, sign, **more):
+    placed = [("air-1", 0, 0), ("grey-1", 12, -10), ("grey-12", 14, -10)]
+    listed = [{"label": name, "position": [0, sign * y, z]} for name, y, z in placed]
+    listed.append({"label": "grey-3", "position": "", "positionStatus": "undefined"})
+    return json.dumps({"markups": [{"type": "Fiducial", "controlPoints": listed, **system, **more}]})
+
+
+def fcsv(system, sign):
+    rows = [("air-1", 0, 0, 2), ("grey-1", 12, -10, 2), ("grey-2", 14, -10, 2), ("grey-3", 4, 4, 0)]
+    head = f"# Markups fiducial file version = 5.6\n# CoordinateSystem = {system}\n# columns = id,x,y,z\n"
+    return head + "".join(f"1,0,{sign * y},{z},0,0,0,1,1,1,0,{name},,,{on},0\n" for name, y, z, on in rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.mrk.json", markups({"coordinateSystem": "LPS"}, -1)),
+        ("a.mrk.json", markups({}, -1, coordinateUnits=["mm", "UCUM", "millimeter"])),
+        ("a.mrk.json", markups({"coordinateSystem": "RAS"}, 1)),
+        *(("a.fcsv", fcsv(*each)) for each in (("LPS", -1), ("1", -1), ("RAS", 1), ("0", 1))),
+        (
+            "a.csv",
+            "label,l,p,s,defined\nair-1,0,0,0,1\ngrey-1,0,-12,-10,1\ngrey-2,0,-14,-10,1\nF-9,0,0,0,0\n",
+        ),
+        ("a.tsv", "label\tR\tA\tS\nair\t0\t0\t0\ngrey\t0\t12\t-10\ngrey\t0\t14\t-10\n"),
+    ],
+)
+def test_slicers_points(study, tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    seeds = load_seeds(tmp_path / name, study)
+    assert seeds.names == ["air", "grey"]
+    assert np.argwhere(seeds.classes >= 0).tolist() == [[0, 54, 45], [0, 60, 40], [0, 61, 40]]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.json", '{"Units": "Bq/mL"}', "not a point list"),
+        ("a.mrk.json", markups({}, -1)[:-9], "not a point list"),
+        ("a.mrk.json", markups({}, -1, type="Curve"), "no placed points"),
+        ("a.mrk.json", markups({}, -100), "point 'grey-1'.*outside.*LPS"),
+        ("a.fcsv", fcsv("IJK", 1), "coordinate system 'IJK'"),
+        ("a.fcsv", "1,0,0,0\n", "no label"),
+    ],
+)
+def test_faulty_point_lists_are_explained(study, tmp_path, name, text, cause):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=cause):
+        load_seeds(tmp_path / name, study)
+
+
+def test_saved_seeds_come_back_and_never_replace_a_study(fdg, fdg_folder, study, tmp_path):
+    save_seeds(tmp_path / "mine.nii.gz", fdg.seeds, {3: "=cortex"}, study)
+    again = load_seeds(tmp_path / "mine.nii.gz", study)
+    assert np.array_equal(again.classes + 1, fdg.seeds) and again.names[1:3] == ["label-2", "=cortex"]
+    pet = shutil.copy(fdg_folder / "sub-01_pet.nii", tmp_path)
+    for path, cause in ((pet, "dynamic image"), (tmp_path / "mine.txt", "must end in")):
+        with pytest.raises(InputError, match=cause):
+            save_seeds(path, fdg.seeds, {}, study)
+
+
+def test_proposed_seeds_find_the_tissues(fdg, study):
+    proposed = propose_seeds(study)
+    assert proposed.names[1] == "background" and np.array_equal(proposed.data, propose_seeds(study).data)
+    shares = [np.bincount(fdg.labels[proposed.data == n], minlength=7) for n in proposed.names]
+    assert {int(each.argmax()) for each in shares if each.max() > 0.7 * each.sum()} >= {1, 2, 4, 6}
+    with pytest.raises(InputError, match="2 to 100"):
+        propose_seeds(study, 1)

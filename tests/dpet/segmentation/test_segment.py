@@ -6,6 +6,7 @@ from dataclasses import replace
 import nibabel
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from petlut import dpet
 from petlut.dpet.segmentation.components import find_components
@@ -276,3 +277,11 @@ def test_tiny_images_and_few_frames(random_problem, shape, frames):
     np.testing.assert_allclose(first.labelling.probabilities.sum(axis=0), 1, atol=1e-5)
     assert np.isfinite([first.labelling.curves, *first.shifts]).all() and np.isfinite(first.scale).all()
     assert np.array_equal(first.labelling.probabilities, second.labelling.probabilities)
+
+
+def test_seeds_that_stray_from_pure_tissue_are_flagged(fdg, fdg_folder):
+    seeds = np.where(fdg.seeds == 4, 0, fdg.seeds)
+    rim = np.flatnonzero((fdg.labels == 4) & (seeds == 0) & ndimage.binary_dilation(fdg.labels != 4))
+    seeds.flat[rim[:: len(rim) // 40]] = 4
+    row = run(fdg_folder, seeds, fwhm=7).parameters["label-4"]
+    assert "uncertain" in row["flags"] and abs(row["Ki"] - fdg.parameters[4]["Ki"]) < 2.5 * row["Ki_se"]

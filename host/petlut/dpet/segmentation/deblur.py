@@ -5,6 +5,7 @@ that sharpening leaves at the seeds, and give the faint details of each curve's 
 or an uneven region costs little.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,13 +26,20 @@ READING_STEPS = 10
 _SHEET_RADII = (3.0, 5.0)
 # A folded sheet hides gaps that no sharpening shows, and reaches its own level only where it is thickest.
 # So it is raised to this percentile of its voxels, by at most this many times what sharpening gave it.
-_THICKEST_PERCENTILE = 94
+_THICKEST_PERCENTILE = 95
 _MOST_LIFT = 1.6
 
 # Standard errors of what cannot be measured.
 _SHEET_DOUBT = 0.7  # of a sheet's lift, or of what sharpening gave it if that is more
+_THIN_DOUBT = 1.5  # of how far a sheet's thickest parts are from the purity that would show its level
+_THICK_PURITY = 0.9
 _LABEL_DOUBT = 0.5  # of the spill that the labels remove
-_PURITY_DOUBT = 0.25  # of the spread among a class's seeds, which is wide if they are not in pure tissue
+_PURITY_DOUBT = 2.5  # of the relative variance among a class's seeds that is neither noise nor ordinary
+_ORDINARY_SPREAD = 0.12
+# Blur can only brighten a dim class, so seeds that are brighter than its core by more than this are astray.
+_CORE_MARGIN = 0.12
+_CORE_PURITY, _CORE_PERCENTILE = 0.9, 15
+_LEAST_DOUBT = 0.025  # of any curve's height
 _UNEVEN_DOUBT = 0.1  # of the activity, in patches this many widths across
 _PATCH_WIDTHS = 4.5
 _RIDGE = 1e-3
@@ -45,6 +53,8 @@ class Deblurred:
     """Each is (classes, frames): how the curves would change with one doubt moved by its standard error."""
     scale: np.ndarray
     """The relative standard error of each curve's height, from the doubts that each class has alone."""
+    sharpened: np.ndarray
+    """The share of each curve's height that is owed to undoing the blur."""
     unexplained: np.ndarray
     patches: np.ndarray
     """The places that no class explains, numbered from 1."""
@@ -89,11 +99,12 @@ def deblur(problem: Problem, data: Components, resolution: Resolution) -> Deblur
     heights = np.maximum(abs(levels[own, 0]), 1e-9)
     gained = (levels - seeds.means(data.images))[own, 0] / heights
     sheet = _sheetness(problem, labels, widths)
-    lift = sheet * _shortfall(sharp[0], labels, heights).clip(0, _MOST_LIFT * np.maximum(gained, 0))
+    shortfall = _thickest([sharp[0]] * problem.classes, labels, problem.classes) / heights - 1
+    lift = sheet * shortfall.clip(0, _MOST_LIFT * np.maximum(gained, 0))
     curves *= 1 + lift[:, None]
 
     wider = Blur(problem.valid.shape, problem.spacing, resolution.fwhm * (1 + resolution.doubt))
-    spread, independent = _seed_spread(problem, data, seeds, sharp, blur)
+    spread, impurity, independent = _seed_spread(problem, data, seeds, sharp, blur)
     chance = spread / np.sqrt(independent)[:, None]
     shifts = [
         (seeds.means(wider.undo(data.images, READING_STEPS)) - read)[own] @ data.to_curves,
@@ -104,12 +115,15 @@ def deblur(problem: Problem, data: Components, resolution: Resolution) -> Deblur
     ]
     doubts = (
         chance[:, 0] / heights,
-        _PURITY_DOUBT * spread[:, 0] / heights,
+        np.clip(_PURITY_DOUBT * (impurity / heights**2 - _ORDINARY_SPREAD**2), _LEAST_DOUBT, 1),
         _SHEET_DOUBT * np.maximum(lift, sheet * abs(gained)),
+        _THIN_DOUBT * sheet * np.maximum(_THICK_PURITY - _thickest(seen, labels, problem.classes), 0),
+        (gained < _LEAST_DOUBT)
+        * np.maximum(1 - _CORE_MARGIN - _cores(data.images[0], seen[own], heights), 0),
         _UNEVEN_DOUBT * _unsampled(problem, labels, widths),
     )
     labelling = Labelling(probabilities, curves, ROUNDS)
-    return Deblurred(labelling, shifts, np.linalg.norm(doubts, axis=0), unexplained, foreign)
+    return Deblurred(labelling, shifts, np.linalg.norm(doubts, axis=0), gained + lift, unexplained, foreign)
 
 
 def _least_squares(gram: np.ndarray, moments: np.ndarray, fallback: np.ndarray) -> np.ndarray:
@@ -139,25 +153,34 @@ def _sheetness(problem: Problem, labels: np.ndarray, widths: np.ndarray) -> np.n
     return np.interp((volumes / unit_ball) ** (1 / dimensions), _SHEET_RADII, (0, 1))
 
 
-def _shortfall(sharp: np.ndarray, labels: np.ndarray, heights: np.ndarray) -> np.ndarray:
-    """By what share each class's thickest parts are brighter than its curve."""
-    voxels = (sharp[labels == index] for index in range(len(heights)))
-    return [np.percentile(each, _THICKEST_PERCENTILE) if len(each) else 0 for each in voxels] / heights - 1
+def _thickest(images: Iterable[np.ndarray], labels: np.ndarray, classes: int) -> np.ndarray:
+    """For each class, the value that its own one of the `images` reaches where that class is thickest."""
+    voxels = (image[labels == index] for index, image in zip(range(classes), images, strict=False))
+    return np.array([np.percentile(each, _THICKEST_PERCENTILE) if len(each) else 0 for each in voxels])
+
+
+def _cores(image: np.ndarray, seen: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """The level of the darker parts of each class's interior, over its curve's; 1 if it has no interior."""
+    cores = (image[share > _CORE_PURITY] / height for share, height in zip(seen, heights, strict=True))
+    return np.array([np.percentile(core, _CORE_PERCENTILE) if len(core) else 1 for core in cores])
 
 
 def _seed_spread(
     problem: Problem, data: Components, seeds: _Seeds, sharp: np.ndarray, blur: Blur
-) -> tuple[np.ndarray, np.ndarray]:
-    """The standard deviation (classes, components) among each class's seeds, and how many are independent.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """How each class's seeds differ among themselves.
 
-    A few seeds may agree by chance, so the spread is never less than the noise.
+    That is their standard deviation (classes, components), the variance of their heights beyond the noise,
+    and how many are independent. A few may agree by chance, so the deviation is never less than the noise.
     """
     noise = np.sqrt(np.mean(blur.undo(data.speckle, READING_STEPS)[data.tissue] ** 2))
     values = seeds.values(sharp)[: problem.classes]
-    spread = [np.maximum(each.std(axis=1), noise * np.sqrt(abs(each[0].mean()))) for each in values]
+    noises = noise * np.sqrt([abs(each[0].mean()) for each in values])
+    spread = np.maximum([each.std(axis=1) for each in values], noises[:, None])
     peak = np.prod([np.median(matrix.diagonal()) for matrix in blur.matrices])
     marks = (problem.seeds == index for index in range(problem.classes))
-    return np.array(spread), np.array([max(peak * m.sum() / blur(m)[m].mean(), 1) for m in marks])
+    independent = np.array([max(peak * each.sum() / blur(each)[each].mean(), 1) for each in marks])
+    return spread, spread[:, 0] ** 2 - noises**2, independent
 
 
 def _unsampled(problem: Problem, labels: np.ndarray, widths: np.ndarray) -> np.ndarray:

@@ -3,6 +3,8 @@
 Every method is judged against the deblurred curves, since those allow for partial volume.
 """
 
+import math
+
 import numpy as np
 
 from petlut.dpet.kinetics.result import Fits
@@ -17,8 +19,10 @@ from petlut.dpet.study.tacs import Doubts
 
 MOST_ERROR = 0.16
 """A row is flagged if its main outcome's standard error is above this share of it,"""
-MOST_BIAS = 0.1
-"""or if that outcome differs by more than this share from the deblurred one."""
+MOST_BIAS, ERRORS_ALLOWED = 0.18, 1.5
+"""or if its distance from the deblurred outcome, and that many of the latter's errors, exceed this."""
+MOST_SHARPENING = 0.1
+"""A class is thin if undoing a guessed blur changes its curve by more than this share."""
 
 
 def class_doubts(
@@ -34,7 +38,8 @@ def class_doubts(
     if not resolution.stated:
         blur = Blur(classes.shape, problem.spacing, resolution.fwhm)
         outlines = most_probable(deblurred.labelling.probabilities) + 1
-        for index in np.flatnonzero(recoveries(outlines, problem.classes, blur) < THIN_RECOVERY):
+        thin = recoveries(outlines, problem.classes, blur) < THIN_RECOVERY
+        for index in np.flatnonzero(thin | (abs(deblurred.sharpened) > MOST_SHARPENING)):
             flags[index].append(THIN_FLAG)
     held = swallowed(deblurred.patches, classes, problem.classes) * np.prod(problem.spacing) / 1000
     for index in np.flatnonzero(held):
@@ -54,9 +59,12 @@ def outcome_flags(fits: Fits, deblurred: Fits | None) -> list[list[str]]:
     for own, given, value, error, other in zip(flags, fits.flags, values, errors, others, strict=True):
         # A binding potential is a ratio less one, and has that ratio's error however small it is.
         size = max(abs(other), 2 * main.typical, 1e-30)
-        if abs(value - other) > MOST_BIAS * size:
+        bias = abs(value - other)
+        own_error = math.sqrt(max(error**2 - bias**2, 0))
+        if deblurred is not None and bias + ERRORS_ALLOWED * own_error > MOST_BIAS * size:
             side = "above" if value > other else "below"
-            own.append(f"partial volume: {main.name} is {abs(value - other) / size:.0%} {side} deblur's")
+            doubt = f"{bias / size:.0%} {side} deblur's, which has an error of {own_error / size:.0%}"
+            own.append(f"partial volume: {main.name} is {doubt}")
         elif error > MOST_ERROR * size and not any(flag.startswith("poorly") for flag in given):
             own.append(f"{main.name} is uncertain by {error / size:.0%}")
     return flags

@@ -14,7 +14,7 @@ from petlut.dpet.study.motion import realigned
 from petlut.dpet.study.tacs import Doubts, Tacs
 from petlut.support.files import PathLike
 
-SPILL_FLAG = "much of its activity is spill from other regions"
+SPILL_FLAG = "too dim to tell from spill and scatter"
 MOST_DOUBT = 0.1
 """A region is flagged if partial volume leaves the second half of its curve in doubt by more than this."""
 MOST_OFFSET = 0.25
@@ -25,6 +25,7 @@ _LEAST_LABELLED = 0.7
 _SPILL_PER_WIDTH = 1.5
 # An image shows no blur if sharp regions leave this share of the misfit that blurred ones do.
 _SHARP_MISFIT = 0.25
+_RESTORING_STEPS = 2
 
 _Judgement = tuple[list[np.ndarray], list[list[str]]]
 """How the curves would change with each doubt, and each region's flags."""
@@ -86,22 +87,26 @@ def _of_means(study: Study, pieces: np.ndarray, found: RegionCurves) -> _Judgeme
         return blur(drawn)[inside]
 
     def restored(image: np.ndarray, means: np.ndarray) -> np.ndarray:
-        return (means - np.bincount(regions, picture(image, means)) / found.voxels) / kept
+        levels = means
+        for _ in range(_RESTORING_STEPS):
+            levels = levels + (means - np.bincount(regions, picture(image, levels)) / found.voxels) / kept
+        return levels - means
 
     image, means = study.data @ _late(study), found.curves @ _late(study)
     sharp, blurred = means[regions], picture(image, means + restored(image, means))
     if np.sum((image[inside] - sharp) ** 2) <= _SHARP_MISFIT * np.sum((image[inside] - blurred) ** 2):
         return [], [[] for _ in range(count)]
     shift = np.transpose([restored(study.data[..., n], curve) for n, curve in enumerate(found.curves.T)])
-    thin = (kept < THIN_RECOVERY) | _in_doubt(study, found.curves, [shift])
-    return [shift], [[THIN_FLAG] * bool(each) for each in thin]
+    shifts = [shift, np.broadcast_to(COLD_DOUBT * study.mean_curve(), shift.shape)]
+    thin = (kept < THIN_RECOVERY) | _in_doubt(study, found.curves, shifts)
+    return shifts, [[THIN_FLAG] * bool(each) for each in thin]
 
 
 def _of_unmixed(study: Study, pieces: np.ndarray, found: RegionCurves, fwhm: Fwhm) -> _Judgement:
     means = region_curves(study.data, pieces, study.spacing.tolist(), None, study.valid).curves
     cold = np.broadcast_to(COLD_DOUBT * study.mean_curve(), means.shape)
     shifts = [_SPILL_PER_WIDTH * STATED_DOUBT * (found.curves - means), cold]
-    dim = found.curves @ _late(study) < means @ _late(study)
+    dim = found.curves @ _late(study) < study.mean_curve() @ _late(study)
     doubtful = _in_doubt(study, found.curves, shifts)
     offset = _offset(study, pieces, found, fwhm)
     off = [f"labels lie {offset:.1f} mm off the image"] * bool(

@@ -17,6 +17,7 @@ SEEDS_PER_CLASS = 40
 # lie on a plateau, a ridge or a valley, where a tissue is purest.
 _FLAT_SHARE = 0.35
 _AIR_SHARE = 0.04
+_TOP_SHARE = 0.9
 _MOST_VOXELS = 20_000
 _ROUNDS = 30
 _LEVEL_PERCENTILES = (1, 99.9)
@@ -43,11 +44,18 @@ def propose_seeds(study: Study, classes: int = 6, fwhm: Fwhm | None = None) -> L
     body = valid & (smooth[0] > _AIR_SHARE)
     air = np.flatnonzero(valid & ~body & (slope == 0))
     groups = [air] if len(air) else []
+    # The brightest structure is often too small for clustering to give it a class.
+    top = body & (smooth[0] >= _TOP_SHARE * np.percentile(smooth[0][body], _LEVEL_PERCENTILES[1]))
+    rest = body & ~ndimage.maximum_filter(top, 2 * np.ceil(widths / spacing).astype(int) + 1)
+    brightest = [np.flatnonzero(top)] if rest.any() and classes > len(groups) + 1 else []
+    body = rest if brightest else body
     flat = rng.permutation(np.flatnonzero(body & (slope <= np.quantile(slope[body], _FLAT_SHARE))))
     ridges = np.flatnonzero(body & (smooth[0] == ndimage.maximum_filter(smooth[0], 3)))
     places = np.unique(np.r_[flat[:_MOST_VOXELS], rng.permutation(ridges)[: _MOST_VOXELS // 4]])
     features = smooth.reshape(len(smooth), -1)[:, places].T / level.ravel()[places, None] ** 0.25
-    groups += [places[members] for members in _cores(features, classes - len(groups))]
+    groups += [
+        places[members] for members in _cores(features, classes - len(groups) - len(brightest))
+    ] + brightest
 
     seeds = np.zeros(valid.shape, np.int32)
     for label, group in enumerate(groups, 1):

@@ -14,7 +14,7 @@ THIN_RECOVERY = 0.8
 # Relative standard errors of a width.
 STATED_DOUBT, GUESSED_DOUBT = 0.1, 0.3
 # Scatter, and OSEM's bias in cold places, leave this share of the tissue's mean curve in any region.
-COLD_DOUBT = 0.02
+COLD_DOUBT = 0.03
 # Voxels are usually about a third of the resolution, but coarse ones come nearer to it.
 _USUAL_VOXELS, _FEWEST_VOXELS, _USUAL_MM = 3.0, 1.5, 6.0
 # The detectors blur the signal and not the noise, so the signal's blur is wider than the noise's.

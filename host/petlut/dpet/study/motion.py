@@ -26,8 +26,12 @@ _LARGE = 0.15
 _GROUP_SECONDS = 120.0
 _BOLUS_SECONDS = 120.0
 _TEMPLATE_MEMORY = 0.7
-_SIGNIFICANT_CHI_SQUARED = 30.0
+_ANCHOR_GROUPS = 2
+# A move must remove this share of the misfit that it leaves, and this share of all that is not noise.
+_LEAST_GAIN = 0.25
 _EXPLAINED_SHARE = 0.5
+# A move that changes the image this little, beside the plainest move, is not sought: a ball has no turn.
+_LEAST_SLOPE = 0.15
 _SUBJECT_SHARE = 0.2
 _FEWEST_VOXELS_ALONG = 10
 _MOST_POINTS = 12_000
@@ -100,7 +104,7 @@ class _Subject:
         )
         late = coarsened(late, 2)
         typical = np.average(late, weights=np.maximum(late, 0) ** 0.5 + 1e-30)
-        tissue = (np.argwhere(late > _SUBJECT_SHARE * 2 * typical) * 2 + 0.5) * long
+        tissue = (np.argwhere(late > 2 * _SUBJECT_SHARE * typical) * 2 + 0.5) * long
         self.can_be_followed = len(tissue) > _FEWEST_VOXELS_ALONG
         if not self.can_be_followed:
             return
@@ -118,7 +122,6 @@ class _Subject:
         # Tissue may enter or leave at the image's faces.
         near &= ndimage.minimum_filter(np.ones_like(near), 1 + 4 * self._free, mode="constant")
         points = np.argwhere(near)
-        self.elements = len(points) / np.prod(np.sqrt(4 * np.pi) * self._sigmas[long] * 1.5)
         points = np.random.default_rng(0).permutation(points)[:_MOST_POINTS]
         self.points = (points * self._factors + (self._factors - 1) / 2).T
         self.can_be_followed = self._free.sum() >= 2 and len(points) > _FEWEST_VOXELS_ALONG**2
@@ -133,14 +136,15 @@ class _Subject:
         places = (_moved(pose, self.points).T - (self._factors - 1) / 2) / self._factors
         return ndimage.map_coordinates(image, places.T, float, order=1, mode="nearest")
 
-    def slopes(self, image: np.ndarray, pose: np.ndarray) -> np.ndarray:
-        """[point, 6]: how the values change with each number of a `step`."""
+    def template(self, image: np.ndarray, pose: np.ndarray) -> np.ndarray:
+        """[point, 7]: the values, and how they change with each number of a `step`."""
         along = np.zeros((self.points.shape[1], 3))
         for axis in np.flatnonzero(self._free).tolist():
             size = self._factors[axis] * self._study.spacing[axis] / self.radius
             along[:, axis] = self.sample(np.gradient(image, size, axis=axis), pose)
         arms = (self.points.T - self._middle) * self._study.spacing / self.radius
-        return np.hstack([along, np.cross(arms, along) * (self._free.sum() - self._free == 2)])
+        turning = np.cross(arms, along) * (self._free.sum() - self._free == 2)
+        return np.column_stack([self.sample(image, pose), along, turning])
 
     def step(self, numbers: np.ndarray) -> np.ndarray:
         """The pose for a shift, in radii, and a rotation vector."""
@@ -160,36 +164,41 @@ def _moved(pose: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 def _track(subject: _Subject, groups: list[slice]) -> list[np.ndarray]:
-    """Each group's pose, relative to the first's."""
+    """Each group's pose, relative to the first's.
+
+    Each is held against two templates: its neighbours, which show a jerk whatever the contrast does, and
+    the scan's end, which shows a slow drift.
+    """
     poses, noises = [np.eye(4)], []
-    image = subject.image(groups[0])
-    template, slopes = subject.sample(image, poses[0]), subject.slopes(image, poses[0])
-    for group in progress("Following the head", groups[1:]):
-        image = subject.image(group)
-        pose, before, after = _register(subject, image, template, slopes, poses[-1])
-        noises.append(after)
-        gain, noise = before - after, min(after, float(np.median(noises)))
-        believed = (
-            subject.distance(pose, poses[-1]) > _LEAST_STEP
-            and gain * subject.elements > _SIGNIFICANT_CHI_SQUARED * after
-            and gain > _EXPLAINED_SHARE * (before - noise)
-        )
-        poses.append(pose if believed else poses[-1])
-        template = _TEMPLATE_MEMORY * template + (1 - _TEMPLATE_MEMORY) * subject.sample(image, poses[-1])
-        slopes = _TEMPLATE_MEMORY * slopes + (1 - _TEMPLATE_MEMORY) * subject.slopes(image, poses[-1])
+    recent = anchor = subject.template(subject.image(groups[0]), poses[0])
+    for count, group in enumerate(progress("Following the head", groups[1:]), 2):
+        image, last = subject.image(group), poses[-1]
+        trials = [_register(subject, image, template, last) for template in (recent, anchor)]
+        noises.append(min(after for *_, after in trials))
+        noise = min(noises[-1], float(np.median(noises)))
+        believed = [
+            pose
+            for pose, before, after in sorted(trials, key=lambda trial: trial[1] - trial[2], reverse=True)
+            if subject.distance(pose, last) > _LEAST_STEP
+            and before - after > _LEAST_GAIN * after
+            and before - after > _EXPLAINED_SHARE * (before - noise)
+        ]
+        poses.append(believed[0] if believed else last)
+        aligned = subject.template(image, poses[-1])
+        recent = recent + (aligned - recent) * max(1 / count, 1 - _TEMPLATE_MEMORY)
+        anchor = recent if count <= _ANCHOR_GROUPS else anchor
     return poses
 
 
 def _register(
-    subject: _Subject, image: np.ndarray, template: np.ndarray, slopes: np.ndarray, pose: np.ndarray
+    subject: _Subject, image: np.ndarray, template: np.ndarray, pose: np.ndarray
 ) -> tuple[np.ndarray, float, float]:
     """Gauss-Newton steps from `pose`, with any cubic change of contrast. Also the misfit before and after."""
+    template, slopes = template[:, 0], template[:, 1:]
     size = float(np.sqrt(np.mean(template**2))) + 1e-30
     contrasts = np.linalg.qr(np.vander(template / size, 4))[0]
     slopes = slopes - contrasts @ (contrasts.T @ slopes)
-    # A round subject has no orientation to find, and is left unturned.
-    normal = slopes.T @ slopes
-    solver = np.linalg.solve(normal + (1e-3 * np.trace(normal) + 1e-30) * np.eye(6), slopes.T)
+    solver = np.linalg.pinv(slopes, _LEAST_SLOPE)
     misfits = []
     for _ in range(_MOST_STEPS):
         values = subject.sample(image, pose)
