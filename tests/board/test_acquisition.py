@@ -85,7 +85,16 @@ def test_a_dead_source_is_an_error(playing):
 
 
 @pytest.mark.parametrize(
-    "arguments", [["--events", 0], ["--seconds", "nan"], ["--block", -1], ["--adc-bits", 14], ["-o", "f.png"]]
+    "arguments",
+    [
+        ["--readout", "xy"],
+        ["--polarity", "negative"],
+        ["--events", 0],
+        ["--seconds", "nan"],
+        ["--block", -1],
+        ["--adc-bits", 14],
+        ["-o", "f.png"],
+    ],
 )
 def test_bad_options_overwrite_nothing(cli, tmp_path, arguments):
     (good := tmp_path / "f.npy").write_text("kept")

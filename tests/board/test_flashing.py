@@ -140,7 +140,16 @@ def test_memory_that_has_changed_is_not_read_back_as_the_table(board, table, mon
 def test_a_table_that_is_read_back_flashes_as_the_same_image(cli, table, saved, tmp_path, gains):
     port, back = ("--port", f"sim://{tmp_path}"), tmp_path / "back.plut"
     readout = petlut.Readout(12, (5, 6, 7, 8), "BADC")
-    cli("flash", saved(replace(table, readout=readout, energy=table.energy if gains else None)), *port)
+    energy = replace(table.energy, saturation=np.full(36, 0.25)) if gains else None
+    assert cli("flash", saved(replace(table, readout=readout, energy=energy)), *port).status == 0
     assert "6x6 crystals" in cli("readback", *port, "-o", back).out
     assert "already current" in cli("flash", back, *port).out
     assert cli("readback", *port, "-o", back, "--grid", "5x5").status == 2
+
+
+def test_a_board_refuses_bins_of_no_crystal(board, table):
+    holed = petlut.import_table(
+        np.pad(table.table[1:] + 1, ((1, 0), (0, 0))), "6x6", petlut.TableLayout(first_id=1, no_crystal=0)
+    )
+    with pytest.raises(petlut.InputError, match="belong to no crystal"):
+        flash(board, holed, force=True)

@@ -11,6 +11,7 @@ import pytest
 
 from petlut import Readout, save_table
 from petlut.calibration.export import export_table
+from petlut.calibration.model.board_image import image_for
 from petlut.calibration.recording import calibrate_events
 from petlut.calibration.result import Status
 from petlut.contract.energy import gains
@@ -18,6 +19,7 @@ from petlut.formats.layout import TableLayout
 from petlut.formats.roms import ENCODERS, Rom
 from petlut.formats.text.delimited import read_table
 from petlut.support.errors import InputError
+from petlut_fpga.config import Config
 from petlut_sim.detector import make_block
 
 
@@ -209,3 +211,22 @@ def test_a_folder_is_listed_with_ids_that_a_failed_block_does_not_move(tmp_path,
     assert sheet.numbers("efficiency", missing=True)[108:] == pytest.approx(energy.efficiency)
     assert np.isnan(sheet.numbers("gain", missing=True)).nonzero()[0].tolist() == list(range(54, 108))
     assert cli("export", tmp_path, "-o", tmp_path / "summary.csv").status == 2
+
+
+@pytest.mark.parametrize("saturation", [None, np.full(54, 0.3)])
+def test_firmware_that_follows_the_manual_gives_the_boards_answers(tmp_path, calibration, saturation):
+    energy = replace(calibration.energy, saturation=saturation)
+    table = replace(calibration, readout=Readout(12, (5, 6, 7, 8), "BADC"), energy=energy)
+    rom, _, beside = export_table(table, tmp_path / "a.bin", layout=TableLayout(True, True, first_id=1))
+    own, events = json.loads(beside.read_text()), np.random.default_rng(0).integers(9, 1200, (3000, 4))
+    charges = np.maximum(events - own["readout"]["pedestals"], 0)
+    sums = {name: charges @ each["weights"] + each["constant"] for name, each in own["sums"].items()}
+    place = {a: np.minimum(256 * sums[f"{a}_part"] // sums[f"{a}_whole"], 255) for a in "xy"}
+    ids = np.fromfile(rom, "u1")[eval(own["address"], dict(place))]
+    total, gain, shift = sums["energy"], np.array(own["gains"])[ids], own["gain_shift"]
+    kev = np.floor(total * gain / 2**shift + 0.5)
+    if saturation is not None:
+        stretch = np.array(own["stretch"])[np.minimum((total * own["bend"]) >> shift, 1023)]
+        kev = (np.minimum((total * gain) >> (shift - 2), 16383) * stretch + 2**14) >> 15
+    answers = image_for(table, Config().description).answers(events)
+    assert np.array_equal([ids - 1, np.minimum(kev, 4095)], [answers.crystal, answers.energy])

@@ -123,6 +123,7 @@ def _settings(calibration: Calibration, values: Values, layout: TableLayout) -> 
     """What firmware needs besides the table, as JSON (docs/tables.md)."""
     readout, found, gains = calibration.readout, calibration.energy, _gains(calibration, layout)
     height, width = layout.from_file(values).shape
+    bend = found.words(readout)[1] if found else None
     settings = {
         "grid": str(calibration.lattice),
         "status": calibration.status,
@@ -134,7 +135,8 @@ def _settings(calibration: Calibration, values: Values, layout: TableLayout) -> 
         "sums": {name: each._asdict() for name, each in readout.sums._asdict().items()},
         "window_kev": [int(end) for end in found.window_kev] if found else None,
         "gain_shift": energy.gain_shift(readout.energy_bits) if found else None,
-        "bend": found.words(readout)[1] if found else None,
+        "bend": bend,
+        "stretch": energy.STRETCH.tolist() if bend else None,
         "gains": None if gains is None else gains.tolist(),
     }
     return "{\n" + ",\n".join(f'  "{key}": {json.dumps(value)}' for key, value in settings.items()) + "\n}\n"

@@ -7,7 +7,8 @@ saves what there is, but never in the place of an earlier file.
 import argparse
 import os
 import signal
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -42,12 +43,25 @@ def run(args: argparse.Namespace) -> int:
         return _events(args) if args.raw else _flood(args)
 
 
-def _open(args: argparse.Namespace) -> "Board":
-    board = ports.open_board(args)
-    if args.adc_bits not in (None, bits := board.layout.adc_bits):
-        board.close()
-        raise InputError(f"The board takes {bits}-bit charges, not {args.adc_bits}. Leave out --adc-bits.")
-    return board
+@contextmanager
+def _open(args: argparse.Namespace) -> Iterator["Board"]:
+    """The board, unless the options contradict what is built into it."""
+    from petlut.contract.layout import Circuit
+    from petlut.formats.sensors import read_readout
+
+    if args.polarity == "negative":
+        raise InputError("A board takes charges that rise from their pedestals. Leave out --polarity.")
+    circuit = Circuit.of(read_readout(args.readout)) if args.readout else None
+    with ports.open_board(args) as board:
+        if args.adc_bits not in (None, bits := board.layout.adc_bits):
+            raise InputError(
+                f"The board takes {bits}-bit charges, not {args.adc_bits}. Leave out --adc-bits."
+            )
+        if circuit not in (None, built := board.layout.circuit):
+            raise InputError(
+                f"The board was built for {built}, which is not {args.readout}. Leave out --readout."
+            )
+        yield board
 
 
 def _unused(path: Path) -> Path:

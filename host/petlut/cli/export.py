@@ -23,6 +23,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", type=Path, required=True, metavar="FILE")
     add("--bits", type=int, metavar="N", help="2^N bins a side (default: the table's own)")
     add("--force", action="store_true", help="write a table although it is under review")
+    add(
+        "--core",
+        type=Path,
+        metavar="HEADER",
+        help="write what a driver loads into the AXI4-Lite core of HEADER",
+    )
     layout = table_files.add_layout(parser, "With none of these, an imported table is written as it came.")
     layout.add_argument(
         "--type", dest="dtype", metavar="TYPE", help="of an array's values: uint8, int32, '>u2'"
@@ -30,16 +36,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.core and (args.table.is_dir() or args.bits is not None or table_files.layout(args)):
+        raise InputError("A core takes one table, in its own resolution and layout. Leave the others out.")
     if args.table.is_dir():
         return _scanner(args)
     from petlut.calibration.export import export_table
     from petlut.calibration.model.table_file import load_table
 
     table = load_table(args.table)
-    for path in export_table(
-        table, args.output, args.bits, layout=table_files.layout(args), force=args.force
-    ):
-        print(path)
+    if args.core:
+        from petlut.calibration.driver import export_for_core
+        from petlut.formats.luts import refuse_to_replace_data
+
+        refuse_to_replace_data(args.output, table.provenance.source)
+        print(export_for_core(table, args.output, args.core, force=args.force))
+    else:
+        layout = table_files.layout(args)
+        print(*export_table(table, args.output, args.bits, layout=layout, force=args.force), sep="\n")
     if table.status != "ok":
         log.warning("This table is under review. %s", table.reason)
     return Exit.DONE

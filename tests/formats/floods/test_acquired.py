@@ -74,3 +74,14 @@ def test_options_overrule_the_record_of_raw_events_and_zero_pedestals_are_not_vo
         file.append(np.ones((3, 4), np.uint16))
     assert not readout_of(file.path, Readout()).pedestals_stated
     assert readout_of(file.path, Readout(pedestals=(7,))) == Readout(14, (7, 7, 7, 7), "BADC")
+
+
+@pytest.mark.parametrize("name", ["e.npy", "e.csv", "e.tsv"])
+@pytest.mark.parametrize(
+    "readout", [Readout(kind="xy"), Readout(kind="centroid", sensors=[(k % 3, k // 3) for k in range(9)])]
+)
+def test_other_readouts_are_recorded(tmp_path, name, readout):
+    events = np.random.default_rng(0).integers(4096, size=(50, readout.channels), dtype=np.uint16)
+    with EventWriter(tmp_path / name, readout) as file:
+        file.append(events)
+    assert np.array_equal(read_events(file.path), events) and readout_of(file.path, Readout()) == readout

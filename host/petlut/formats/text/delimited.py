@@ -154,11 +154,12 @@ def find_layout(path: PathLike, wanted: Iterable[str] = ()) -> TextLayout:
     def named(row: Row) -> int:
         return len(keys.intersection(key(cell) for cell in row.cells if keys and not cell.isdecimal()))
 
-    above = [_uncommented(row) for row in takewhile(lambda row: not _holds_data(row, width), rows)]
+    above = list(takewhile(lambda row: not _holds_data(row, width), rows))
+    titles = [_uncommented(row) for row in above if not (is_comment(row) and len(row.cells) > width + 1)]
     header = max(map(_uncommented, rows), key=lambda row: (named(row), min(len(row.cells), width)))
     if not named(header):
         # With no numbers to show where the data begins, the first full row heads it.
-        wordiest = max(above if len(above) == len(rows) else above[::-1], key=_words, default=None)
+        wordiest = max(titles if len(above) == len(rows) else titles[::-1], key=_words, default=None)
         if wordiest is None or len(wordiest.cells) < width - 1:
             return TextLayout(separator, None, [row for row in rows[len(above) :] if not is_comment(row)])
         header = wordiest
