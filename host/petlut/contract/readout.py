@@ -191,7 +191,8 @@ class Readout:
             raise InputError(f"The polarity is 'positive' or 'negative', not {self.polarity!r}.")
         if len(self.baselines) not in (0, 1, self.channels) or not np.isfinite(self.baselines).all():
             raise InputError(f"Give one pedestal or {self.channels}, not {self.baselines}.")
-        object.__setattr__(self, "baselines", tuple(map(float, self.baselines)))
+        repeats = self.channels if len(self.baselines) == 1 else 1
+        object.__setattr__(self, "baselines", tuple(map(float, self.baselines)) * repeats)
         object.__setattr__(self, "sensors", self._checked_sensors())
         object.__setattr__(self, "pedestals", self._checked_pedestals())
         object.__setattr__(self, "conversion", self._checked_conversion())
@@ -209,7 +210,7 @@ class Readout:
 
     def _checked_pedestals(self) -> tuple[int, ...]:
         if not self.pedestals_stated:
-            return _Unstated((0,) * self.channels)
+            return (0,) * self.channels if self.baselines else _Unstated((0,) * self.channels)
         given = tuple(self.pedestals) * (self.channels if len(self.pedestals) == 1 else 1)
         if len(given) != self.channels or any(p not in range(self.full_scale + 1) for p in given):
             raise InputError(

@@ -85,6 +85,7 @@ def test_a_row_and_column_network_is_not_taken_for_corners():
     network = read_out(CHARGES, Readout(kind="xy"))
     assert settled(network, Readout()) == settled(network, Readout(kind="xy")) == Readout(kind="xy")
     assert settled(network[:, [0, 2, 1, 3]], Readout(kind="xy")).corners == "ACBD"
+    assert "--readout corners" in remarks(Readout(kind="xy"), settled(CHARGES, Readout(kind="xy")))[0]
 
 
 @pytest.mark.parametrize("grid", [(1, 8), (8, 1), (2, 2), (2, 8)])

@@ -54,6 +54,4 @@ def likely_cabling(codes: NDArray[np.uint16], readout: Readout) -> Readout:
     product = abs(correlation(contrasts[least], contrasts[narrow] * contrasts[wide]))
     diamond = product < _PRODUCT and correlation(*np.abs(contrasts[[narrow, wide]])) < _DIAMOND
     kind: Kind = "xy" if diamond else "corners"
-    if readout.kind == "xy" and not diamond:  # which the user stated
-        return readout
     return replace(readout, kind=kind, corners=_ORDERS[kind][least])

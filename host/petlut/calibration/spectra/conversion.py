@@ -71,9 +71,9 @@ def _named_kind(events: Events, readout: Readout) -> Readout:
     kind = events.roles.kind if isinstance(events, Recording) else None
     if kind is None or readout.kind != "corners":
         return readout
-    single = len(set(readout.pedestals)) == 1 and kind == "positions"
-    kept = {"pedestals": readout.pedestals[: 1 if single else None]} if readout.pedestals_stated else {}
-    return readout.changed(kind=kind, polarity=readout.polarity, baselines=readout.baselines, **kept)
+    name, values = ("baselines", readout.baselines) if readout.baselines else ("pedestals", readout.pedestals)
+    kept = {name: values[:1] if len(set(values)) == 1 else values} if readout.pedestals_stated else {}
+    return readout.changed(kind=kind, polarity=readout.polarity, **kept)
 
 
 def _is_whole(values: Floats) -> bool:
@@ -206,7 +206,8 @@ def remarks(given: Readout, used: Readout) -> list[str]:
     if used.conversion and used.conversion != given.conversion and used.kind != "positions":
         falling = "go negative, and " if used.conversion.step[0] < 0 else ""
         said.append(f"The charges {falling}became codes in steps of {used.energy_unit:.4g}.")
-    if used.kind == "xy" != given.kind or used.corners != given.corners:
-        options = f"--readout {used.kind} " * (used.kind != given.kind) + f"--corners {used.corners}"
-        said.append(f"The inputs are not cabled as the corners A, B, C, D, and were read as {options}.")
+    options = [f"--readout {used.kind}"] * (used.kind not in (given.kind, "positions"))
+    options += [f"--corners {used.corners}"] * (used.corners != given.corners)
+    if options:
+        said.append(f"The events show how the inputs are cabled, and were read with {' '.join(options)}.")
     return said
