@@ -40,9 +40,8 @@ def outcome(events, grid, crystal):
 
 def compare(blocks):
     clean = [outcome(*block) for block in blocks]
-    print(
-        f"| Saved as | ok, of {len(blocks)} | Largest loss, points | Largest change of keV |\n|---|---|---|---|"
-    )
+    print(f"| Saved as | ok, of {len(blocks)} | Largest loss, points | Largest change of keV |")
+    print("|---|---|---|---|")
     for name, save in SAVERS.items():
         found = []
         for (charges, grid, crystal), (_, right, kev) in zip(blocks, clean, strict=True):

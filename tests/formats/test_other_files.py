@@ -107,3 +107,8 @@ def test_a_faulty_readout_file_is_refused(tmp_path, rows, message):
     (tmp_path / "s.csv").write_text(f"channel,x,y\n{rows}")
     with pytest.raises(InputError, match=message):
         read_readout(tmp_path / "s.csv")
+
+
+def test_spectra_beside_a_flood_are_not_taken_for_events(tmp_path):
+    np.savez(tmp_path / "a.npz", counts=FLOOD, spectra=np.ones((36, 4096)))
+    assert np.array_equal(read_flood(tmp_path / "a.npz"), FLOOD)

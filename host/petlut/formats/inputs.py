@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from petlut.contract.readout import SENSORS
+from petlut.contract.readout import CORNERS, SENSORS
 from petlut.formats.arrays import LISTERS, Stored, list_arrays, reading, stem, unpacked
 from petlut.formats.events import Recording
 from petlut.formats.floods import bin_list
@@ -33,7 +33,7 @@ from petlut.support.files import PathLike
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".asc")
 _RAW_SUFFIXES = (".raw", ".bin", ".dat", ".img", ".flood", ".fld")
-_MAX_LOADED_EVENTS = 250_000_000
+_MAX_LOADED_VALUES = 1_000_000_000
 _LABEL_COLUMNS = 8  # a spreadsheet's margin and row numbers
 _MOST_FLOOD_LINES = SIDES[-1] + 100  # with a title
 _FEW_EVENTS = 1000  # beside a flood or a longer recording, so few rows are some other table
@@ -140,10 +140,12 @@ def _open_arrays(path: Path, options: InputOptions, want_events: bool) -> Found:
             raise InputError(f"{path} has no array named {options.dataset!r}. It holds {_described(every)}.")
     floods = [array for array in arrays if holds_floods(array)]
     floods = [array for array in floods if "flood" in array.name.lower()] or floods
-    if floods or len(recordings) > 1:
-        recordings = {name: r for name, r in recordings.items() if (r.count or 0) >= _FEW_EVENTS} or (
-            {} if floods else recordings
-        )
+    long = {name: r for name, r in recordings.items() if (r.count or 0) >= _FEW_EVENTS}
+    if floods:  # beside them, a matrix of another width is such as their spectra
+        width = len(options.columns or options.input_names or CORNERS)
+        recordings = {name: r for name, r in long.items() if len(r.roles.inputs) == width or r.roles.kind}
+    else:
+        recordings = long or recordings
     if len(recordings) == 1 and (want_events or not floods):
         return next(iter(recordings.values()))
     if recordings:
@@ -242,11 +244,11 @@ def read_events(path: PathLike, options: InputOptions = DEFAULTS) -> NDArray[Any
     `open_events` streams one of any length.
     """
     recording = open_events(path, options)
-    chunks, count = [], 0
+    chunks, count, most = [], 0, _MAX_LOADED_VALUES // len(recording.roles.inputs)
     for chunk in recording:
         count += len(chunk)
-        if max(count, recording.count or 0) > _MAX_LOADED_EVENTS:
-            raise InputError(f"{path} has over {_MAX_LOADED_EVENTS:,} events, too many to hold. Give a part.")
+        if max(count, recording.count or 0) > most:
+            raise InputError(f"{path} has over {most:,} events, too many to hold. Give a part.")
         chunks.append(_narrowed(chunk))
     return np.concatenate(chunks)
 

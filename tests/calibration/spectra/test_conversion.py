@@ -92,7 +92,9 @@ def test_a_row_and_column_network_is_not_taken_for_corners():
 def test_a_strip_of_crystals_keeps_its_cabling(grid):
     for seed in range(3):
         charges = make_block(FAMILIES["bgo8"].with_grid(grid), seed).events(4000).charges
-        assert settled(charges, Readout()) == Readout()
+        crosstalk = np.random.default_rng(seed).normal(0, 25, (4000, 1)) * (1, -1, -1, 1)
+        for events in (charges, np.rint(charges + crosstalk).clip(0)):
+            assert settled(events, Readout()) == Readout()
 
 
 def test_ready_made_positions_fill_the_flood_whatever_their_unit_and_stand_ins():
