@@ -7,10 +7,13 @@ import pytest
 
 import petlut
 from petlut.calibration.drift import measure_drift
+from petlut.calibration.model.imported import Imported
 from petlut.calibration.recording import calibrate_events
 from petlut.calibration.result import Corrections
+from petlut.support.errors import InputError
 from petlut_sim.detector import make_block
-from petlut_sim.families import Family
+from petlut_sim.exposures import Exposure, record
+from petlut_sim.families import FAMILIES, Family
 
 CASES = [
     ("bgo6", 300_000),
@@ -102,3 +105,65 @@ def test_a_common_gain_change_shows_only_in_the_photopeaks(windowed):
     drift = measure_drift(table, regained(block, 0.93).events(100_000, 1).charges)
     assert drift.photopeak_change == pytest.approx(-0.07, abs=0.005)
     assert len(drift.findings) == 1 and "Photopeaks" in drift.findings[0]
+
+
+LYSO = make_block(replace(FAMILIES["bgo6"], photons=1500), 2)
+
+
+def exposed(exposure, seed, block=LYSO, gain=1.0):
+    changed = replace(exposure, level=gain * exposure.level, threshold_kev=exposure.threshold_kev / gain)
+    return record(block, changed, 40_000, seed).charges
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "options"),
+    [
+        (Exposure("lu176"), "lu176", {}),
+        (Exposure("lu176"), "lu176", {"source": "lu176"}),
+        (Exposure("na22", background=0.3), "lu176", {}),
+        (Exposure("na22", saturation=0.3), "lu176", {"photopeak_only": True}),
+        (Exposure("co60", level=0.2), "co60", {}),
+        (Exposure("cs137"), "na22", {"source": "cs137"}),
+    ],
+)
+def test_gain_is_followed_with_any_source_or_none(first, later, options):
+    table, exposure = calibrate_events(exposed(first, 0), (6, 6), **options), replace(first, source=later)
+    same, changed = (measure_drift(table, exposed(exposure, 1, gain=gain)) for gain in (1, 0.95))
+    assert (same.recalibrate, same.remark) == (False, "")
+    assert changed.photopeak_change == pytest.approx(-0.05, abs=0.012)
+    assert "Photopeaks have moved" in changed.findings[0]
+
+
+def test_a_table_is_not_vouched_for_by_events_that_cannot_check_its_gains():
+    table = calibrate_events(exposed(Exposure(), 0), (6, 6))
+    drift = measure_drift(table, exposed(Exposure(photofraction=1e-9), 1, gain=0.85))
+    assert drift.recalibrate and not drift.findings and "could not be checked" in drift.unchecked
+    assert "cannot check the gains" in measure_drift(table, LYSO.flood(50_000)).remark
+
+
+def test_one_crystal_that_loses_light_is_flagged():
+    table = calibrate_events(exposed(Exposure(), 0), (6, 6))
+    dimmed = replace(LYSO, light_yield=LYSO.light_yield * np.where(np.arange(36) == 9, 0.9, 1))
+    assert "in 1 of 36 crystals" in measure_drift(table, exposed(Exposure(), 1, dimmed)).findings[0]
+
+
+def test_cables_that_were_swapped_since_are_not_mended_in_silence():
+    table = calibrate_events(exposed(Exposure(), 0), (6, 6))
+    assert "no longer cabled" in measure_drift(table, exposed(Exposure(), 1)[:, [0, 1, 3, 2]]).findings[-1]
+
+
+def test_two_layers_drift_like_one():
+    block = make_block(FAMILIES["layers8"].with_grid("4x4+3x3"))
+    table = calibrate_events(exposed(Exposure(), 0, block), block.lattice)
+    assert not measure_drift(table, exposed(Exposure(), 1, block)).recalibrate
+    drift = measure_drift(table, exposed(Exposure(), 1, regained(block, [1.3, 1, 1, 1])))
+    assert "corner A" in drift.findings[0] and "Photopeaks" in drift.findings[-1]
+
+
+def test_an_imported_table_drifts_from_its_first_day_and_needs_a_flood():
+    block, own = calibrated("bgo6", 300_000)
+    table = replace(own, table=np.roll(own.table, 9, axis=1), imported=Imported(has_flood=True))
+    assert measure_drift(table, block.flood(300_000, 1)).findings == ()
+    assert measure_drift(replace(table, imported=None), block.flood(300_000, 1)).recalibrate
+    with pytest.raises(InputError, match="--flood"):
+        measure_drift(replace(table, imported=Imported()), block.flood(1000))

@@ -7,6 +7,7 @@ import pytest
 
 from petlut.calibration.tracking import track_drift
 from petlut_sim.detector import make_block
+from petlut_sim.exposures import Exposure, record
 
 
 def test_one_table_against_one_flood(cli, calibrate, flood):
@@ -93,3 +94,37 @@ def test_the_page_shades_a_fall_in_photopeak_as_it_does_a_rise(cli, calibrate, p
     cells = page.locator("figure", has_text="Photopeak change").locator("b")
     dark = ["color" in cells.nth(crystal).get_attribute("style") for crystal in (0, 35)]
     assert float(cells.nth(35).inner_text()) < -10 and dark == [False, True]
+
+
+def test_a_block_without_new_data_is_not_kept(cli, calibrate, flood):
+    for date in ("first", "jan", "feb"):
+        flood(f"{date}/a.npy", 0)
+    flood("first/b.npy", 1), flood("jan/b.npy", 1), flood("elsewhere/b.npy", 1)
+    calibrate("first")
+    for dates in (["feb"], ["jan", "feb"]):
+        done = cli("drift", "out", *dates)
+        assert done.status == 3 and "b: failed. Not checked" in done.out and "a: keep" in done.out
+    assert cli("drift", "out", "feb", "elsewhere").status == 0
+    (history,) = track_drift("out/b.plut", ["jan", "feb"])
+    assert [check.verdict for check in history.checks] == ["keep", "failed"]
+
+
+def test_a_failed_date_does_not_hide_a_call_to_recalibrate(cli, calibrate, flood, summary, page, here):
+    flood("block.npy"), flood("jan.npy", gain=1.1, draw=1), flood("mar.npy", draw=2)
+    Path("feb.npy").write_bytes(b"cut")
+    calibrate("block.npy")
+    done = cli("drift", "out/block.plut", "jan.npy", "feb.npy", "-o", "drift.csv", "-o", "drift.html")
+    assert done.status == 3 and done.out.startswith("block: recalibrate. As of jan.npy")
+    assert "corner A" in summary("drift.csv")["block"]["reason"]
+    page.goto((here / "drift.html").as_uri())
+    assert page.locator("#ranking .badge").all_inner_texts() == ["recalibrate"]
+    assert cli("drift", "out/block.plut", "jan.npy", "feb.npy", "mar.npy").status == 0
+
+
+def test_events_that_cannot_check_the_gains_fail(cli, calibrate, here):
+    block = make_block("bgo6", 0)
+    np.save("block.npy", record(block, Exposure(), 40_000).charges)
+    np.save("later.npy", record(block, Exposure(photofraction=1e-9, level=0.3), 40_000).charges)
+    calibrate("block.npy")
+    done = cli("drift", "out/block.plut", "later.npy")
+    assert done.status == 3 and done.out.startswith("block: failed. The gains could not be checked")

@@ -1,25 +1,32 @@
 """How far one block has moved since its table was made, and what keeping that table costs."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from petlut.calibration.model.lattice import Lattice
+from petlut.calibration.model.rules import draw_table
 from petlut.calibration.numbering.cleaning import prepare
 from petlut.calibration.recipe import Data, Recipe
-from petlut.calibration.result import Calibration, Corrections, Status
+from petlut.calibration.recording import flood_doubts
+from petlut.calibration.result import Calibration, Corrections
+from petlut.calibration.spectra.matching import gain_changes
+from petlut.calibration.spectra.sources import FWHM
 from petlut.contract.readout import CORNERS
 from petlut.support.arrays import Floats
-from petlut.support.errors import InputError
+from petlut.support.errors import CalibrationError, InputError
 from petlut.support.sentences import listed
 
-_FWHM_SIGMAS = 2.355
 # A 10% change in one tube's gain moves the centres by about 1.5% of the flood's side, RMS.
 _SHIFT_OF_SIDE = 0.007
 _SHIFT_OF_PITCH = 0.1
 _LONE_SHIFT_OF_PITCH = 0.25
 _SIGNIFICANT = 6.0  # standard errors; generous, because scatter and overlap add to them
+_MEDIAN_ERROR = 1.25  # a median's standard error over a mean's
 _FADED = 0.7  # a dead crystal's cell still gathers its neighbours' tails
 _ONE_TUBE_EXPLAINS = 0.9
 # A table loses about this share of events to counting noise, divided by the events per crystal.
@@ -46,20 +53,22 @@ class Drift:
     """Lengths are in bins of the old table's flood, and errors are shares of all events."""
 
     shape: tuple[int, int]  # of that flood
-    grid: tuple[int, int]
+    lattice: Lattice
     centres: Floats  # (crystals, 2): where they were
     moves: Floats  # (crystals, 2); NaN for a dead crystal
-    photopeak_changes: Floats  # (crystals,), as shares; NaN unless both were measured from events
+    photopeak_changes: Floats  # (crystals,), as shares; NaN where the gain could not be compared
     shift: float  # RMS of the movement that neighbours share, which leaves counting noise out
     shift_limit: float
     error_if_kept: float
     error_rise: float  # what a new table would save
     findings: tuple[str, ...]  # the reasons to recalibrate
     remark: str
+    unchecked: str = ""  # why the events could not check the gains
 
     @property
     def recalibrate(self) -> bool:
-        return bool(self.findings)
+        """Whether the table cannot be vouched for: it has drifted, or its gains could not be checked."""
+        return bool(self.findings or self.unchecked)
 
     @property
     def largest_shift(self) -> float:
@@ -80,7 +89,7 @@ class Drift:
 def _events(result: Calibration) -> Floats:
     """How many events each crystal's figures rest on, whatever the flood's units."""
     counts = result.crystals.counts
-    return np.maximum(counts / counts.sum() * prepare(result.flood, result.grid).counts.sum(), 1)
+    return np.maximum(counts / counts.sum() * prepare(result.flood, result.lattice).counts.sum(), 1)
 
 
 def _shared(places: Floats, values: Floats, variances: Floats) -> tuple[Floats, float]:
@@ -104,9 +113,8 @@ def _one_tube(places: Floats, moves: Floats) -> str:
 
 
 def _pitch(result: Calibration) -> float:
-    lattice = result.centres.reshape(*result.grid, 2)
-    steps = [np.linalg.norm(np.diff(lattice, axis=axis), axis=2).ravel() for axis in (0, 1)]
-    return float(np.median(np.concatenate(steps)))
+    one, other = result.centres[result.lattice.pairs.T]
+    return float(np.median(np.linalg.norm(one - other, axis=1)))
 
 
 def _named(flags: NDArray[np.bool_]) -> str:
@@ -126,32 +134,60 @@ def _deaths(old: Calibration, new: Calibration) -> Iterator[str]:
                 yield f"{_named(changed)} {verb}."
 
 
-def _photopeaks(
-    old: Calibration, new: Calibration, events: tuple[Floats, Floats], limit: float
-) -> tuple[Floats, list[str]]:
-    if (
-        old.energy is None
-        or new.energy is None
-        or not (both := old.energy.measured & new.energy.measured).any()
-    ):
-        return np.full(len(old.centres), np.nan), []
-    changes = np.where(both, new.energy.photopeak / old.energy.photopeak - 1, np.nan)
-    # About half of a crystal's events are in its photopeak.
-    spreads = (result.resolution / _FWHM_SIGMAS for result in (old.energy, new.energy))
-    variances = sum(spread**2 / (count / 2) for spread, count in zip(spreads, events, strict=True))
-    moved = np.abs(changes) > np.maximum(limit, _SIGNIFICANT * np.sqrt(variances))
-    if not moved.any():
-        return changes, []
-    largest = max(changes[moved], key=abs)
-    return changes, [
-        f"Photopeaks have moved by up to {largest:+.1%}, in {moved.sum()} of {moved.size} crystals."
-    ]
+class _GainCheck(NamedTuple):
+    changes: Floats
+    finding: str = ""
+    remark: str = ""
+    unchecked: str = ""
+
+
+def _gains(old: Calibration, new: Calibration, limit: float) -> _GainCheck:
+    found, unknown = gain_changes(old, new), np.full(old.lattice.size, np.nan)
+    if found is None:
+        if new.spectra is None:
+            return _GainCheck(unknown, remark="A flood cannot check the gains." if old.energy else "")
+        if old.energy is None and old.spectra is None:
+            return _GainCheck(unknown)
+        why = "The gains could not be checked: these events show no source that fits, or are too few."
+        return _GainCheck(unknown, unchecked=why)
+    changes, known = found.values, np.isfinite(found.values)
+    missed = ~known & ~old.crystals.dead & ~new.crystals.dead
+    remark = f"The gain of {listed('crystal', missed)} could not be checked." if missed.any() else ""
+    moved = np.abs(changes) > np.maximum(limit, _SIGNIFICANT * found.errors) + 2 * found.allowance
+    # No one crystal may show a change that all of them together make plain.
+    common, error = (
+        np.median(changes[known]),
+        _MEDIAN_ERROR * np.median(found.errors[known]) / known.sum() ** 0.5,
+    )
+    if abs(common) > max(limit - found.allowance, _SIGNIFICANT / 2 * error + found.allowance):
+        return _GainCheck(changes, f"Photopeaks have moved by {common:+.1%} all over the block.", remark)
+    if moved.any():
+        largest = max(changes[moved], key=abs)
+        finding = f"Photopeaks have moved by up to {largest:+.1%}, in {moved.sum()} of {moved.size} crystals."
+        return _GainCheck(changes, finding, remark)
+    return _GainCheck(changes, remark=remark)
+
+
+def _cost_on_the_first_day(table: Calibration) -> float:
+    """What a lab's own boundaries cost on the flood that they were imported with. That is no drift."""
+    if not table.imported:
+        return 0.0
+    best = draw_table(table.method, table.mixture, table.lattice, table.flood, table.mixture.shape)
+    return table.expected_error(table.table) - table.expected_error(best)
+
+
+def _require_flood(table: Calibration) -> None:
+    if table.imported and not table.imported.has_flood:
+        raise InputError(
+            "The table was imported without a flood to compare with. Import it again with --flood."
+        )
 
 
 def compare(old: Calibration, new: Calibration, limits: Limits | None = None) -> Drift:
     """The drift between two calibrations of one block."""
-    if old.grid != new.grid:
-        raise InputError("A {}x{} block cannot be compared with a {}x{} one.".format(*old.grid, *new.grid))
+    _require_flood(old)
+    if old.lattice != new.lattice:
+        raise InputError(f"A {old.lattice} block cannot be compared with a {new.lattice} one.")
     limits, side, pitch = limits or Limits(), np.array(old.flood.shape[::-1]), _pitch(old)
     scale = side / new.flood.shape[::-1]
     live = ~(old.crystals.dead | new.crystals.dead)
@@ -160,7 +196,7 @@ def compare(old: Calibration, new: Calibration, limits: Limits | None = None) ->
     moves = np.where(live[:, None], new.centres * scale - old.centres, np.nan)
     events = _events(old), _events(new)
     widths = old.crystals.width, new.crystals.width * np.sqrt(scale.prod())
-    variances = (widths[0] ** 2 / events[0] + widths[1] ** 2 / events[1]) / _FWHM_SIGMAS**2
+    variances = (widths[0] ** 2 / events[0] + widths[1] ** 2 / events[1]) / FWHM**2
     places = old.centres[live] / side
     smooth, noise = _shared(places, moves[live], variances[live])
     shift = float(np.sqrt(max(np.sum(smooth**2) / live.sum() - noise**2, 0)))
@@ -169,14 +205,15 @@ def compare(old: Calibration, new: Calibration, limits: Limits | None = None) ->
     kept = new.expected_error(old.table)
     # A fit's noise makes its own table look better than it is, and the other table worse.
     old_loss, new_loss = (_NOISE_LOSS * len(count) / count.sum() for count in events)
-    rise = max(kept - new.expected_error(new.table) - 2 * new_loss, 0)
+    rise = max(kept - new.expected_error(new.table) - 2 * new_loss - _cost_on_the_first_day(old), 0)
 
     vague = old.crystals.merged | old.crystals.doubtful | new.crystals.merged
     uncertainty = _SIGNIFICANT * (old_loss + new_loss) + _VAGUE_LOSS * new.mixture.weights[vague].sum()
 
     findings = []
     if shift > max(shift_limit, _SIGNIFICANT / 2 * noise):
-        findings.append(f"The centres have moved by {shift:.1f} bins{_one_tube(places, smooth / side)}.")
+        cause = _one_tube(places, smooth / side) if old.readout.kind == "corners" else ""
+        findings.append(f"The centres have moved by {shift:.1f} bins{cause}.")
     else:
         far = np.maximum(
             max(_LONE_SHIFT_OF_PITCH * pitch, 2 * shift_limit), _SIGNIFICANT * np.sqrt(variances)
@@ -186,31 +223,34 @@ def compare(old: Calibration, new: Calibration, limits: Limits | None = None) ->
     if rise > limits.rise + uncertainty:
         findings.append(f"The old table misplaces {100 * rise:.1f} more events in 100 than a new one would.")
     findings += _deaths(old, new)
-    changes, moved = _photopeaks(old, new, events, limits.photopeak)
-    remark = "" if new.status == Status.OK else f"The new fit is in doubt: {new.reason}"
-    shape = old.flood.shape[0], old.flood.shape[1]
+    if new.spectra and (new.readout.kind, new.readout.corners) != (old.readout.kind, old.readout.corners):
+        findings.append("The inputs are no longer cabled as the table records.")
+    gains, doubt = _gains(old, new, limits.photopeak), flood_doubts(new)
     return Drift(
-        shape,
-        old.grid,
+        (old.flood.shape[0], old.flood.shape[1]),
+        old.lattice,
         old.centres,
         moves,
-        changes,
+        gains.changes,
         shift,
         shift_limit,
         kept,
         rise,
-        (*findings, *moved),
-        remark,
+        tuple(filter(None, [*findings, gains.finding])),
+        " ".join(filter(None, [doubt and f"The new fit is in doubt: {doubt}", gains.remark])),
+        gains.unchecked,
     )
 
 
 def measure_drift(table: Calibration, data: Data, limits: Limits | None = None) -> Drift:
-    """Fit a new flood, (N, 4) events or a recording, starting from `table`, and compare the two.
+    """Fit a new flood, events or a recording, starting from `table`, and compare the two.
 
-    Events are read with the table's readout, and windowed if the table's were.
+    Events are read with the table's readout. They are windowed if the table's were, and show a photopeak.
     """
-    recipe = Recipe(table.grid, table.method, table.bits, table.readout)
+    _require_flood(table)
+    recipe, dead = Recipe(table.lattice, table.method, table.bits, table.readout), table.corrections.dead
     if table.energy is not None and table.provenance.photopeak_only:
-        recipe = replace(recipe, photopeak_only=True, window_kev=table.energy.window_kev)
-    new = recipe.fit(data, table, Corrections(dead=table.corrections.dead))
-    return compare(table, new, limits)
+        windowed = replace(recipe, photopeak_only=True, window_kev=table.energy.window_kev)
+        with suppress(CalibrationError):
+            return compare(table, windowed.fit(data, table, Corrections(dead=dead)), limits)
+    return compare(table, recipe.fit(data, table, Corrections(dead=dead)), limits)

@@ -39,6 +39,14 @@ def with_energy(fit: Calibration, energy: Energy | None, spectra: Spectra | None
     )
 
 
+def flood_doubts(table: Calibration) -> str:
+    """Why the table's flood is under review, apart from what `with_energy` added; empty if it is not."""
+    added = (*table.spectra.doubts, *table.spectra.remarks) if table.spectra else ()
+    if table.status == Status.OK or table.reason.startswith(added):
+        return ""
+    return table.reason.removesuffix(" ".join(added)).strip()
+
+
 def _checked_source(source: str | None) -> str | None:
     if source not in (None, *SOURCES):
         raise InputError(f"The source is one of {', '.join(SOURCES)}, not {source!r}.")

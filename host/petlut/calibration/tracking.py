@@ -1,6 +1,5 @@
 """Drift across a scanner and over time: new floods, date by date, against the tables in use."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,9 +21,10 @@ from petlut.formats.options import DEFAULTS, InputOptions
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
 
-_log = logging.getLogger(__name__)
+_LEAST_WAY = 0.25  # of the limit: a trend that has covered less may be noise
 
 Advice = Literal["keep", "recalibrate", "failed"]
+_URGENCY: tuple[Advice, ...] = ("failed", "recalibrate", "keep")
 
 
 class Check(NamedTuple):
@@ -37,11 +37,18 @@ class Check(NamedTuple):
 
     @property
     def verdict(self) -> Advice:
-        return "failed" if self.drift is None else "recalibrate" if self.drift.recalibrate else "keep"
+        if self.drift and self.drift.findings:
+            return "recalibrate"
+        return "failed" if self.drift is None or self.drift.unchecked else "keep"
 
     @property
     def reason(self) -> str:
-        return " ".join([*self.drift.findings, self.drift.remark]).strip() if self.drift else self.failure
+        drift = self.drift
+        return (
+            " ".join(filter(None, [*drift.findings, drift.unchecked, drift.remark]))
+            if drift
+            else self.failure
+        )
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,23 @@ class History:
     @property
     def latest(self) -> Check:
         return self.checks[-1]
+
+    @property
+    def standing(self) -> Check:
+        """The check that holds now. A date that failed does not undo an earlier call for a new table."""
+        made = [check for check in self.checks if check.verdict != "failed"]
+        return made[-1] if made and made[-1].verdict == "recalibrate" else self.latest
+
+    @property
+    def verdict(self) -> Advice:
+        return self.standing.verdict
+
+    @property
+    def reason(self) -> str:
+        standing, latest = self.standing, self.latest
+        if standing is latest:
+            return latest.reason
+        return f"As of {standing.date}: {standing.reason} The check of {latest.date} failed. {latest.reason}"
 
     @property
     def shifts(self) -> list[tuple[int, float]]:
@@ -71,13 +95,12 @@ class History:
     def dates_left(self) -> float | None:
         """In how many more dates, at that rate, the shift of a table that is still good passes its limit."""
         drift, trend = self.latest.drift, self.trend
-        # A trend that has covered less than a quarter of the way may be noise.
         if (
             drift is None
             or drift.recalibrate
             or not trend
             or trend < 0
-            or drift.shift < drift.shift_limit / 4
+            or drift.shift < _LEAST_WAY * drift.shift_limit
         ):
             return None
         return max(drift.shift_limit - drift.shift, 0) / trend
@@ -90,7 +113,7 @@ class History:
 
 class _Job(NamedTuple):
     block: str
-    source: Source
+    source: Source | None  # None where the date has nothing for this block
     occasion: Path  # what stands for the date
     table: Path | None
     by_position: bool = False
@@ -117,14 +140,28 @@ def _for_one_table(table: Path, sources: Sequence[Source], given: Sequence[Path]
         for source in sources
     ]
     whole_sets = {_set_of(source) for source in compress(sources, own)}
-    jobs = []
+    sisters = {source.stem for source in sources if _set_of(source) in whole_sets}
+    lacking = {_set_of(source) for source in sources if source.stem in sisters} - whole_sets
+    block, jobs = printable(table.stem), []
     for source, is_own in zip(sources, own, strict=True):
-        path, stacked = source.path.absolute(), source.position is not None
-        if is_own or _set_of(source) not in whole_sets or (source.path in given and not stacked):
-            jobs.append(
-                _Job(printable(table.stem), source, path.with_name(source.stem) if stacked else path, table)
-            )
+        path, stacked, its_set = source.path.absolute(), source.position is not None, _set_of(source)
+        if is_own or its_set not in whole_sets | lacking or (source.path in given and not stacked):
+            jobs.append(_Job(block, source, path.with_name(source.stem) if stacked else path, table))
+        elif its_set in lacking and (gap := _Job(block, None, its_set, table)) not in jobs:
+            jobs.append(gap)
     return jobs
+
+
+def _left_out(blocks: Sequence[str], jobs: Sequence[_Job]) -> list[_Job]:
+    """A job without data for each block that no date holds, or that a later date of its sisters lacks."""
+    sets: dict[Path, set[str]] = defaultdict(set)
+    for job in jobs:
+        sets[job.occasion].add(job.block)
+    dates, seen = list(sets), {job.block: job.occasion for job in jobs}
+    # Folders of different blocks are parts of one scanner, and not later dates of one another.
+    last = {date: next(later for later in reversed(dates) if sets[later] & sets[date]) for date in dates}
+    due = {block: last[seen[block]] if block in seen else dates[-1] for block in blocks}
+    return [_Job(block, None, date, None) for block, date in due.items() if block not in sets[date]]
 
 
 def _for_folder(folder: TableFolder, sources: Sequence[Source]) -> list[_Job]:
@@ -148,17 +185,17 @@ def _for_folder(folder: TableFolder, sources: Sequence[Source]) -> list[_Job]:
             f"No input is named as a table in {folder.path}: the tables are named like {blocks[0]!r}, "
             f"and the inputs like {sources[0].stem!r}."
         )
-    if missing := sorted(set(blocks) - {job.block for job in jobs}, key=natural):
-        _log.warning("Not checked, for want of a new flood: %d tables, such as %s.", len(missing), missing[0])
-    return jobs
+    return jobs + _left_out(sorted(blocks, key=natural), jobs)
 
 
 def _measure(limits: Limits | None, readout_changes: Mapping[str, Any], job: _Job) -> Drift:
+    if job.source is None:
+        raise InputError("Not checked: there is no new flood or recording of this block.")
     data = job.source.load()
     table = load_table(job.table) if job.table else None
     if table is None or (job.by_position and table.provenance.position != job.source.position):
         raise InputError(f"There is no table for {job.source.stem}. Calibrate it first.")
-    readout = job.source.readout(replace(table.readout, **readout_changes))
+    readout = job.source.readout(table.readout.changed(**readout_changes))
     return measure_drift(replace(table, readout=readout), data, limits)
 
 
@@ -170,8 +207,8 @@ def _attempt(measure: Callable[[_Job], Drift], job: _Job) -> tuple[Drift | None,
 
 
 def _urgency(history: History) -> tuple[int, float]:
-    drift = history.latest.drift
-    return (0, 0) if drift is None else (1 if drift.recalibrate else 2, -drift.shift / drift.shift_limit)
+    drift = history.standing.drift
+    return _URGENCY.index(history.verdict), -drift.shift / drift.shift_limit if drift else 0
 
 
 def track_drift(
@@ -187,7 +224,7 @@ def track_drift(
 
     Events are read with each table's own readout, but for the fields of it in `readout_changes`.
     Returns a history for each block, the most urgent first. An unusable input is a `failed` check,
-    except that one given alone raises its error.
+    except that one given alone raises its error. A table for which there is no input is `failed` too.
     """
     check_cores(jobs)
     paths, where = as_paths(inputs), Path(tables)

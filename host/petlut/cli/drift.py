@@ -1,6 +1,6 @@
 """Check the tables in use against new floods or events, and say which to recalibrate.
 
-Give several inputs, oldest first, for a trend. The exit status is 3 if any table should not be kept.
+Give several inputs, oldest first, for a trend. The exit status is 3 unless every table was checked and kept.
 """
 
 import argparse
@@ -69,15 +69,15 @@ def run(args: argparse.Namespace) -> int:
     for path in args.output:
         save_drift(histories, path)
     for history in histories[:_MOST_LISTED]:
-        verdict = f"{history.block}: {history.latest.verdict}."
-        print(*filter(None, [verdict, history.latest.reason, history.outlook]))
+        verdict = f"{history.block}: {history.verdict}."
+        print(*filter(None, [verdict, history.reason, history.outlook]))
         for check in history.checks if len(histories) == 1 else [history.latest]:
             print(f"  {check.date}: {_figures(check)}")
         if history.trend is not None:
             print(f"  trend: {history.trend:+.2f} bins a date")
     if len(histories) > _MOST_LISTED:
         print(f"... and {len(histories) - _MOST_LISTED} less urgent; -o FILE lists them all.")
-    tally = Counter(history.latest.verdict for history in histories)
+    tally = Counter(history.verdict for history in histories)
     if len(histories) > 1:
         print(
             f"{len(histories)} blocks: " + ", ".join(f"{n} {verdict}" for verdict, n in tally.items()) + "."

@@ -38,20 +38,21 @@ class _Field(NamedTuple):
 
 def _field(drift: Drift) -> _Field:
     # The longest move spans most of a pitch, but noise is never blown up to look like drift.
-    reach = 0.6 * min(drift.shape) / max(drift.grid)
+    reach = 0.6 * min(drift.shape) / max(drift.lattice.span)
     magnification = max(int(reach / max(drift.largest_shift, 2 * drift.shift_limit)), 1)
     arrows = np.column_stack([drift.centres, np.nan_to_num(drift.moves) * magnification]).round(2).tolist()
     maps = [crystal_map("Move, bins", np.hypot(*drift.moves.T), ".1f")]
     if drift.photopeak_change is not None:
         maps.append(crystal_map("Photopeak change, %", 100 * drift.photopeak_changes, "+.1f"))
-    return _Field(arrows, magnification, maps, Lattice.of(drift.grid))
+    return _Field(arrows, magnification, maps, drift.lattice)
 
 
 def _cells(history: History, check: Check) -> list[object]:
     figures = [getattr(check.drift, name, None) for name in _FIGURES]
     figures += [history.trend, history.dates_left] if check is history.latest else [None, None]
+    reason = history.reason if check is history.latest else check.reason
     rounded = [None if figure is None else float(f"{figure:.4g}") for figure in figures]
-    return [history.block, check.date, check.verdict, *rounded, check.reason]
+    return [history.block, check.date, check.verdict, *rounded, reason]
 
 
 def check_drift_path(path: PathLike, inputs: Sequence[Path] = ()) -> None:
@@ -72,13 +73,13 @@ def save_drift(histories: Sequence[History], path: PathLike) -> None:
             path, names, (_cells(history, check) for history in histories for check in history.checks)
         )
         return
-    drawn = [(history, history.latest.drift) for history in histories if history.latest.drift]
+    drawn = [(history, history.standing.drift) for history in histories if history.standing.drift]
     write_page(
         path,
         "drift.html",
         histories=histories,
         dates=sorted({(check.step, check.date) for history in histories for check in history.checks}),
-        tally=Counter(history.latest.verdict for history in histories),
+        tally=Counter(history.verdict for history in histories),
         cards=[(history, drift, _field(drift)) for history, drift in drawn[:_BLOCKS_DRAWN]],
         undrawn=len(drawn[_BLOCKS_DRAWN:]),
     )

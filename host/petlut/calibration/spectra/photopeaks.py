@@ -30,7 +30,7 @@ _GOOD_FIT = 0.03  # likewise, for another source to be named
 
 # What a crystal must show to count as measured.
 _FEWEST_EVENTS = 20
-_LARGEST_ERROR = 2.0  # per cent, as a standard error
+_LARGEST_ERROR = 0.02  # of its photopeak, as a standard error
 _BRIGHT = 0.85  # the quantile of a layer's gains that stands for its inner crystals
 _GAINS = (1 / 3.5, 1.7)  # over that gain: edges and corners lose light, but nothing adds much
 
@@ -47,6 +47,7 @@ _TITLES = {
     "cs137": "caesium-137",
     "lu176": "lutetium-176's background alone",
 }
+_LINELESS = ("lu176", "continuum")
 _OPTIONS = {"positron": "ge68", "cs137": "cs137", "lu176": "lu176"}
 
 
@@ -72,12 +73,28 @@ def _pool(stack: Stack, shifts: Floats) -> Spectrum:
     return Spectrum(stack.pooled(edges + shifts[:, None]), edges)
 
 
+def _exclude_rivals(own: Explanation | None, others: list[Explanation]) -> None:
+    """A line has to be needed, but another source's line has to be proved. `others` come best first."""
+    lineless = next(other for other in others if other.scale.name in _LINELESS)
+    rival = None if own and own.beats(lineless, *_CLEARLY) else lineless
+    if others[0].beats(lineless, *_CLEARLY) and (not own or others[0].beats(own, *_BEYOND_DOUBT)):
+        rival = others[0]
+    if rival is None:
+        return
+    if (name := rival.scale.name) not in _OPTIONS or rival.unexplained > _GOOD_FIT:
+        raise _NoGainsError("the spectra show no clear photopeak. Check the source and the threshold.")
+    option = _OPTIONS[name]
+    raise _NoGainsError(
+        f"the spectra look like {_TITLES[name]}. If they are, give --source {option}.", option
+    )
+
+
 def _identify(spectrum: Spectrum, name: str) -> tuple[Explanation, bool]:
     """The one way in which the source explains the pooled spectrum, and whether caesium does as well."""
     peaks = spectrum.peaks()
 
     def starts(model: str) -> list[Explanation]:
-        if model in ("lu176", "continuum"):
+        if model in _LINELESS:
             return spectrum.without_line(model)
         # Another source is given only its best chance: the two largest bumps.
         return [spectrum.with_line_at(model, *peak) for peak in (peaks if model == name else peaks[:2])]
@@ -87,20 +104,7 @@ def _identify(spectrum: Spectrum, name: str) -> tuple[Explanation, bool]:
     tried = [one if leader.beats(one, *_HOPELESS) else spectrum.polished(one) for one in tried]
     tried.sort(key=lambda one: one.misfit)
     own = [one for one in tried if one.scale.name == name]
-    for other in tried:
-        rival = other.scale.name
-        if rival == name:
-            continue
-        lineless = rival in ("lu176", "continuum")
-        # A line has to be needed, but another source's line has to be proved.
-        if own and (own[0].beats(other, *_CLEARLY) if lineless else not other.beats(own[0], *_BEYOND_DOUBT)):
-            continue
-        if rival == "continuum" or other.unexplained > _GOOD_FIT:
-            raise _NoGainsError("the spectra show no clear photopeak. Check the source and the threshold.")
-        raise _NoGainsError(
-            f"the spectra look like {_TITLES[rival]}. If they are, give --source {_OPTIONS[rival]}.",
-            _OPTIONS[rival],
-        )
+    _exclude_rivals(own[0] if own else None, [one for one in tried if one.scale.name != name])
     best = own[0]
     if best.unexplained > _MOST_UNEXPLAINED:
         raise _NoGainsError(
@@ -181,7 +185,9 @@ def _matched(stack: Stack, alignment: Alignment, block: Explanation) -> Lines:
     return Lines(centres, alignment.errors * low / high, np.nan * ones, events, fitted)
 
 
-def _measure(stack: Stack, lattice: Lattice, dead: Mask, source: str | None, gains: Gains) -> None:
+def _measure(
+    stack: Stack, lattice: Lattice, dead: Mask, source: str | None, largest_error: float, gains: Gains
+) -> None:
     used = ~dead & (stack.counts.sum(axis=1) >= _FEWEST_EVENTS)
     if 2 * used.sum() < (~dead).sum() or not used.any():
         raise _NoGainsError("most crystals have too few events. Record more.")
@@ -194,7 +200,7 @@ def _measure(stack: Stack, lattice: Lattice, dead: Mask, source: str | None, gai
         lines = fit_lines(stack[used], block.scale.at + alignment.shifts, block)
     centres, errors, widths = np.full((3, lattice.size), np.inf)
     centres[used], errors[used], widths[used], _, gains.fitted[used] = lines
-    measured = errors <= _LARGEST_ERROR
+    measured = errors * LOG_STEP <= largest_error
     measured &= _ordinary(centres, measured, lattice.layer)
     if 2 * measured.sum() < (~dead).sum():
         raise _NoGainsError("most crystals show no clear photopeak. Record more events.")
@@ -230,11 +236,17 @@ def _measure(stack: Stack, lattice: Lattice, dead: Mask, source: str | None, gai
         )
 
 
-def find_gains(stack: Stack, lattice: Lattice, dead: Mask, source: str | None = None) -> Gains:
+def find_gains(
+    stack: Stack,
+    lattice: Lattice,
+    dead: Mask,
+    source: str | None = None,
+    largest_error: float = _LARGEST_ERROR,
+) -> Gains:
     """The gains in `crystal_spectra`. Where there are none, or any is a guess, `doubts` says why."""
     gains = Gains(np.zeros_like(stack.counts))
     try:
-        _measure(stack, lattice, dead, source, gains)
+        _measure(stack, lattice, dead, source, largest_error, gains)
     except _NoGainsError as error:
         return Gains(np.zeros_like(stack.counts), rival=error.rival, doubts=[str(error)])
     return gains
