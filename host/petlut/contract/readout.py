@@ -23,6 +23,7 @@ SENSORS = range(3, 65)
 CENTROID_SCALE = 256  # each sensor's weight in a centroid's denominators
 CENTROID_MARGIN = 8  # the outermost sensors' distance from the flood's edge, on that scale
 
+_UNROLLED = 4  # inputs
 _CHOOSE_CODES = frozenset(("adc_bits", "pedestals", "polarity", "baselines"))
 
 Kind = Literal["corners", "xy", "centroid", "positions"]
@@ -67,8 +68,9 @@ class Conversion(NamedTuple):
 class Wiring(NamedTuple):
     """A readout as `locate` takes it."""
 
-    # Each input's pedestal, then its weight in each of the five sums. A kernel unrolls its loop over a tuple.
-    inputs: tuple[tuple[int, ...], ...] | NDArray[np.int64]
+    # A kernel unrolls its loop over a few inputs in tuples, and takes many in arrays several at a step.
+    pedestals: tuple[int, ...] | NDArray[np.int32]
+    weights: tuple[tuple[int, ...] | NDArray[np.int32], ...]  # of each of the five sums
     constants: tuple[int, ...]
 
 
@@ -97,12 +99,12 @@ def coordinate(part, total, bits):  # type: ignore[no-untyped-def]
 def locate(codes, events, wiring, bits):  # type: ignore[no-untyped-def]
     """The fields of `Positions` for `codes[events]`: a slice of int64 rows, or inside a kernel one row."""
     x_part, x_whole, y_part, y_whole, energy = wiring.constants
-    for k in range(len(wiring.inputs)):
-        row = wiring.inputs[k]
-        charge = np.maximum(codes[events, k] - row[0], 0)
-        x_part, x_whole = x_part + row[1] * charge, x_whole + row[2] * charge
-        y_part, y_whole = y_part + row[3] * charge, y_whole + row[4] * charge
-        energy = energy + row[5] * charge
+    to_x_part, to_x_whole, to_y_part, to_y_whole, to_energy = wiring.weights
+    for k in range(len(wiring.pedestals)):
+        charge = np.maximum(codes[events, k] - wiring.pedestals[k], 0)
+        x_part, x_whole = x_part + to_x_part[k] * charge, x_whole + to_x_whole[k] * charge
+        y_part, y_whole = y_part + to_y_part[k] * charge, y_whole + to_y_whole[k] * charge
+        energy = energy + to_energy[k] * charge
     valid = (x_whole > 0) & (y_whole > 0) & (energy > 0)
     x, y = coordinate(x_part, x_whole, bits), coordinate(y_part, y_whole, bits)
     return x * valid, y * valid, energy * valid
@@ -255,9 +257,9 @@ class Readout:
 
     @cached_property
     def wiring(self) -> Wiring:
-        inputs = tuple(zip(self.pedestals, *[each.weights for each in self.sums], strict=True))
-        constants = tuple(each.constant for each in self.sums)
-        return Wiring(np.array(inputs, np.int64) if self.sensors else inputs, constants)
+        rows = [tuple(self.pedestals), *(each.weights for each in self.sums)]
+        pedestals, *weights = rows if self.channels <= _UNROLLED else np.array(rows, np.int32)
+        return Wiring(pedestals, tuple(weights), tuple(each.constant for each in self.sums))
 
     @property
     def largest_total(self) -> int:
@@ -316,8 +318,9 @@ class Readout:
             # Noise about a subtracted baseline stops at 0, as it does about a pedestal.
             plain = rows.dtype.kind == "u" or rows.min(initial=0) >= 0
             return self.checked(rows if plain else _complete(np.maximum(rows, 0)))
-        zero, step = self.conversion
-        codes = self._rows(events) - np.array(zero)
+        # One number for all inputs lets NumPy run through the rows without stopping at each.
+        zero, step = (np.array(row[0] if len(set(row)) == 1 else row) for row in self.conversion)
+        codes = self._rows(events) - zero
         codes /= step
         return _complete(np.rint(codes, out=codes).clip(0, self.full_scale, out=codes)).astype(np.uint16, "C")
 

@@ -51,7 +51,7 @@ def locate_into(
     bits: int,
 ) -> None:
     """Fill the start of x, y and total. With nothing else in it, this loop takes several events a step."""
-    if codes.shape[1] != len(wiring.inputs):  # this also tells the compiler the rows' length
+    if codes.shape[1] != len(wiring.pedestals):  # this also tells the compiler the rows' length
         raise ValueError("The codes do not have the readout's inputs.")
     for event in range(len(codes)):
         x[event], y[event], total[event] = locate(codes, event, wiring, bits)
