@@ -56,8 +56,10 @@ class Exposure:
     def __post_init__(self) -> None:
         if self.source not in LINES:
             raise InputError(f"The simulated sources are {', '.join(LINES)}, not {self.source!r}.")
-        if not (0 <= self.background <= 1 and 0 <= self.saturation <= 0.6 and self.level > 0):
-            raise InputError("Give a background from 0 to 1, a saturation up to 0.6 and a level above 0.")
+        if not (0 <= self.background <= 1 and 0 <= self.saturation <= 0.6):
+            raise InputError("Give a background from 0 to 1, and a saturation from 0 to 0.6.")
+        if not (0 < self.level < 100 and 0 <= self.resolution <= 1 and self.threshold_kev >= 0):
+            raise InputError("Give a level from 0 to 100, a resolution up to 1 and a threshold of 0 or more.")
 
 
 class Recorded(NamedTuple):
