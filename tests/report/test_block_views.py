@@ -1,6 +1,7 @@
 """What the pages show of one block: spectra, layers, imported tables, drift and the demo's loop."""
 
 import base64
+import re
 import zlib
 from dataclasses import replace
 from types import SimpleNamespace
@@ -137,3 +138,13 @@ def test_the_demos_page_tells_a_failed_validation_from_a_passed_one(table, page,
         expect(page.locator("#steps b")).to_contain_text(steps)
         expect(page.locator("#validation")).to_contain_text(words)
         expect(page.locator("[data-crystal]")).to_have_count(36)
+
+
+def test_dead_crystals_and_missing_photopeaks_rank_above_a_larger_error(table, show, page):
+    first = np.arange(36) < np.array([[1], [2]])
+    energy = Energy(np.full(36, 900.0), np.full(36, 0.14), ~first[1])
+    petlut.save_table(replace(table, crystals=replace(table.crystals, dead=first[0])), "out/dead.plut")
+    petlut.save_table(replace(table, energy=energy), "out/gainless.plut")
+    show(replace(table, estimated_error=0.3))
+    expect(page.locator("#ranking .name")).to_have_text(["gainless", "dead", "a"])
+    expect(page.locator(".card .facts").first).to_contain_text(re.compile(r"No photopeak\s*0, 1"))

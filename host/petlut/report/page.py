@@ -1,11 +1,10 @@
-"""HTML pages that open offline: one escaping Jinja environment, and pictures carried inside the page."""
+"""HTML pages that open offline: one escaping Jinja environment, and scripts carried inside the page."""
 
-import base64
 import io
 import math
 from functools import cache
 from importlib import resources
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jinja2
 from markupsafe import Markup
@@ -43,25 +42,16 @@ _templates.globals["js"] = _scripts
 _templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
 
 
-def render(template: str, /, **values: Any) -> str:
+def render(template: str, /, **values: object) -> str:
     """Fill a file of `templates/`. Every value is escaped, and a missing one is an error."""
     return _templates.get_template(template).render(values)
 
 
-def write_page(path: PathLike, template: str, /, **values: Any) -> None:
+def write_page(path: PathLike, template: str, /, **values: object) -> None:
     write_atomically(path, render(template, **values))
 
 
-def data_uri(contents: bytes, media_type: str = "image/png") -> str:
-    return f"data:{media_type};base64,{base64.b64encode(contents).decode()}"
-
-
-def png(image: "Image", **options: Any) -> bytes:
+def png(image: "Image", **options: object) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, "PNG", **options)
     return buffer.getvalue()
-
-
-def inline_image(image: "Image") -> str:
-    """A Pillow image as the `src` of an `<img>`."""
-    return data_uri(png(image))
