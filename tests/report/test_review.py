@@ -151,6 +151,8 @@ def test_every_edit_can_be_made_with_keys(calibrate, flood, review, page):
     first = saved(name)
     review()
     assert page.locator("#x").count() == 0
+    keys(page, "?")
+    expect(page.locator("#keys")).to_contain_text("Nudge")
     keys(page, "g", "2", "0", "Enter", "d")
     expect(page.locator(".flood g.dead")).to_have_text("20")
     expect(page.locator("#message.review")).to_contain_text("Now dead: crystal 20")

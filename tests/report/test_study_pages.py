@@ -179,8 +179,9 @@ def test_from_no_seeds_to_a_parameter_table(seed, cli, page):
         names.nth(place).fill(NAMES[label])
     keys(page, "Enter", "g")
     expect(page.locator("#message.failed")).to_contain_text("Choose a kinetic model")
+    page.get_by_label("FWHM").fill("1")
     page.get_by_label("Model").select_option("patlak")
-    keys(page, "g")
+    keys(page, "Enter", "g")
     expect(page.locator("#outcomes .name")).to_have_text([NAMES[3], NAMES[2]])
     shown = float(page.locator("#outcomes td.num").last.inner_text().split()[0])
     assert shown == pytest.approx(0.1 * 0.06 / 0.19, rel=0.1) and not Path("seeds.nii.gz").exists()
@@ -188,7 +189,7 @@ def test_from_no_seeds_to_a_parameter_table(seed, cli, page):
     expect(page.locator("#state")).to_have_text("saved")
     assert read_table("seeds-results/pet_kinpar.tsv").numbers("Ki")[-1] == pytest.approx(shown, rel=0.01)
     again = ["pet.nii", "--seeds", "seeds.nii.gz", "--model", "patlak", "--blood", "blood.tsv", "-o", "out"]
-    assert "white" in cli("segment", *again).out
+    assert "white" in cli("segment", *again, "--fwhm", 1).out
     assert Path("out/pet_kinpar.tsv").read_text() == Path("seeds-results/pet_kinpar.tsv").read_text()
 
 
