@@ -16,8 +16,7 @@ POST_FILTER_SHARE = 0.7
 _TURNING_RADIUS_MM = 140.0
 _PILOT_COUNTS_PER_PIXEL = 0.5
 # The FWHM that projecting and an unconverged OSEM add within a plane, measured on simulated heads.
-_RECONSTRUCTION_BLUR_VOXELS = 1.4
-_IN_PLANE = np.array([1, 1, 0])
+_RECONSTRUCTION_BLUR_MM = np.array([2.8, 2.8, 0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +82,7 @@ def reconstructed_frames(
         sigmas = post_filter / FWHM_PER_SIGMA / spacing
         return ndimage.gaussian_filter(values.reshape(*shape[:2], *values.shape[1:]), [*sigmas, 0])
 
-    left = fwhm**2 - post_filter**2 - (_RECONSTRUCTION_BLUR_VOXELS * spacing[:2].max()) ** 2 * _IN_PLANE
+    left = fwhm**2 - post_filter**2 - _RECONSTRUCTION_BLUR_MM**2
     sharp = planes(activity.blurred(np.sqrt(np.maximum(left, 0))[np.argsort(order)], rng))
     scanner = Scanner(shape[:2].tolist(), spacing[:2].tolist(), planes(activity.body))
     exposures = activity.frames.duration * activity.frames.surviving

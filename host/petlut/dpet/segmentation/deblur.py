@@ -23,7 +23,7 @@ READING_STEPS = 10
 
 # A class is a sheet, such as cortex, if it is this large while its seeds still lie on ridges: between these
 # radii, in widths of the blur, of a ball of its volume.
-_SHEET_RADII = (3.0, 5.0)
+_SHEET_RADII = (2.8, 4.2)
 # A folded sheet hides gaps that no sharpening shows, and reaches its own level only where it is thickest.
 # So it is raised to this percentile of its voxels, by at most this many times what sharpening gave it.
 _THICKEST_PERCENTILE = 95
@@ -31,6 +31,7 @@ _MOST_LIFT = 1.6
 
 # Standard errors of what cannot be measured.
 _SHEET_DOUBT = 0.7  # of a sheet's lift, or of what sharpening gave it if that is more
+_RINGING_DOUBT = 0.25  # of what sharpening gave any other class, since it overshoots in a small one
 _THIN_DOUBT = 1.5  # of how far a sheet's thickest parts are from the purity that would show its level
 _THICK_PURITY = 0.9
 _LABEL_DOUBT = 0.5  # of the spill that the labels remove
@@ -116,7 +117,7 @@ def deblur(problem: Problem, data: Components, resolution: Resolution) -> Deblur
     doubts = (
         chance[:, 0] / heights,
         np.clip(_PURITY_DOUBT * (impurity / heights**2 - _ORDINARY_SPREAD**2), _LEAST_DOUBT, 1),
-        _SHEET_DOUBT * np.maximum(lift, sheet * abs(gained)),
+        np.maximum(_SHEET_DOUBT * np.maximum(lift, sheet * abs(gained)), _RINGING_DOUBT * abs(gained)),
         _THIN_DOUBT * sheet * np.maximum(_THICK_PURITY - _thickest(seen, labels, problem.classes), 0),
         (gained < _LEAST_DOUBT)
         * np.maximum(1 - _CORE_MARGIN - _cores(data.images[0], seen[own], heights), 0),

@@ -21,6 +21,8 @@ MOST_OFFSET = 0.25
 """All are flagged if the labels lie off the image by more than this share of the resolution."""
 # The offset is measured only if the labels hold this share of the activity, since the rest would pull on it.
 _LEAST_LABELLED = 0.7
+_TISSUE_SHARE = 0.25
+_HEAD_MM = 100.0
 # Spill across a face grows with the width, and into a thin region faster.
 _SPILL_PER_WIDTH = 1.5
 # An image shows no blur if sharp regions leave this share of the misfit that blurred ones do.
@@ -121,7 +123,7 @@ def _offset(study: Study, pieces: np.ndarray, found: RegionCurves, fwhm: Fwhm) -
     weights, parts = _late(study), np.floor_divide(pieces.shape, study.shape)
     image, levels = study.data @ weights, np.append(0, found.curves @ weights).astype(np.float32)
     picture = along_axes(fine_blur(pieces.shape, parts, study.spacing.tolist(), fwhm), levels[pieces])
-    where = study.valid & (picture > np.average(picture, weights=abs(picture) + 1e-30) / 4)
+    where = study.valid & (picture > _TISSUE_SHARE * np.average(picture, weights=abs(picture) + 1e-30))
     if picture[study.valid].sum() < _LEAST_LABELLED * image[study.valid].sum() or not where.any():
         return 0.0
     arms = np.argwhere(where) * study.spacing
@@ -130,6 +132,6 @@ def _offset(study: Study, pieces: np.ndarray, found: RegionCurves, fwhm: Fwhm) -
     for axis in np.flatnonzero(np.array(study.shape) > 2).tolist():
         slopes[:, axis] = np.gradient(picture, study.spacing[axis], axis=axis)[where]
     # The last three columns let the tissue be uneven from one side to the other.
-    columns = [slopes, np.cross(arms, slopes), picture[where, None], arms * picture[where, None] / 100]
+    columns = [slopes, np.cross(arms, slopes), picture[where, None], arms * picture[where, None] / _HEAD_MM]
     numbers = np.linalg.lstsq(np.hstack(columns), image[where], rcond=1e-4)[0]
     return float(np.sqrt(np.mean(np.sum((numbers[:3] + np.cross(numbers[3:6], arms)) ** 2, axis=1))))

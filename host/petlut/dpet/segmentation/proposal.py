@@ -18,6 +18,8 @@ SEEDS_PER_CLASS = 40
 _FLAT_SHARE = 0.35
 _AIR_SHARE = 0.04
 _TOP_SHARE = 0.9
+# Curves are divided by this power of their level, so that dim tissues get classes too.
+_COMPRESSION = 0.25
 _MOST_VOXELS = 20_000
 _ROUNDS = 30
 _LEVEL_PERCENTILES = (1, 99.9)
@@ -52,7 +54,7 @@ def propose_seeds(study: Study, classes: int = 6, fwhm: Fwhm | None = None) -> L
     flat = rng.permutation(np.flatnonzero(body & (slope <= np.quantile(slope[body], _FLAT_SHARE))))
     ridges = np.flatnonzero(body & (smooth[0] == ndimage.maximum_filter(smooth[0], 3)))
     places = np.unique(np.r_[flat[:_MOST_VOXELS], rng.permutation(ridges)[: _MOST_VOXELS // 4]])
-    features = smooth.reshape(len(smooth), -1)[:, places].T / level.ravel()[places, None] ** 0.25
+    features = smooth.reshape(len(smooth), -1)[:, places].T / level.ravel()[places, None] ** _COMPRESSION
     groups += [
         places[members] for members in _cores(features, classes - len(groups) - len(brightest))
     ] + brightest

@@ -33,6 +33,7 @@ _EXPLAINED_SHARE = 0.5
 # A move that changes the image this little, beside the plainest move, is not sought: a ball has no turn.
 _LEAST_SLOPE = 0.15
 _SUBJECT_SHARE = 0.2
+_LEAST_SIGMA = 0.7
 _FEWEST_VOXELS_ALONG = 10
 _MOST_POINTS = 12_000
 _MOST_STEPS = 25
@@ -114,7 +115,7 @@ class _Subject:
         self._factors = (
             np.maximum(np.round(_COARSE_VOXEL * self.radius / study.spacing), 1).astype(int) ** long
         )
-        self._sigmas = np.maximum(_SMOOTHING * self.radius / (study.spacing * self._factors), 0.7)
+        self._sigmas = np.maximum(_SMOOTHING * self.radius / (study.spacing * self._factors), _LEAST_SIGMA)
 
         image = self.image(slice(None))
         self._free = np.array(image.shape) >= _FEWEST_VOXELS_ALONG
