@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from collections.abc import Iterable
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
@@ -142,17 +143,16 @@ def add_inputs(parser: argparse.ArgumentParser, floods: bool = True) -> None:
         group.add_argument("--raw-offset", type=int, metavar="BYTES", help="the length of its prefix")
 
 
-def _given(args: argparse.Namespace, record: Any) -> dict[str, Any]:
-    values = {field.name: getattr(args, field.name, None) for field in fields(record)}
+def _given(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    values = {name: getattr(args, name, None) for name in names}
     return {name: value for name, value in values.items() if value is not None}
 
 
 def readout_changes(args: argparse.Namespace) -> dict[str, Any]:
     """The fields of a `Readout` that the options give, for `Readout.changed`."""
-    from petlut.contract.readout import Readout
     from petlut.formats.sensors import read_readout
 
-    changes = _given(args, Readout)
+    changes = _given(args, ("adc_bits", "pedestals", "polarity", "corners", "form"))
     if name := getattr(args, "readout", None):
         named = read_readout(name)
         changes |= {"kind": named.kind, "sensors": named.sensors}
@@ -171,5 +171,5 @@ def readout(args: argparse.Namespace, base: "Readout | None" = None) -> "Readout
 def input_options(args: argparse.Namespace) -> InputOptions:
     from petlut.formats.sensors import read_readout
 
-    options = InputOptions(**_given(args, InputOptions))
+    options = InputOptions(**_given(args, (field.name for field in fields(InputOptions))))
     return options.for_readout(read_readout(name)) if (name := getattr(args, "readout", None)) else options
