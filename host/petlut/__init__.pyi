@@ -26,11 +26,13 @@ from .calibration.model.table_file import load_table as load_table
 from .calibration.model.table_file import save_table as save_table
 from .calibration.numbering.grids import UnclearGridError as UnclearGridError
 from .calibration.recording import calibrate_events as calibrate_events
+from .calibration.recording import with_gains as with_gains
 from .calibration.result import Calibration as Calibration
 from .calibration.result import Corrections as Corrections
 from .calibration.spectra.histograms import flood_from_events as flood_from_events
 from .calibration.tracking import track_drift as track_drift
 from .contract.readout import Readout as Readout
+from .formats.events import write_events as write_events
 from .formats.inputs import open_blocks as open_blocks
 from .formats.inputs import open_events as open_events
 from .formats.inputs import open_input as open_input
@@ -40,6 +42,7 @@ from .formats.layout import TableLayout as TableLayout
 from .formats.options import InputOptions as InputOptions
 from .formats.sensors import read_readout as read_readout
 from .report.drawing import save_picture as save_picture
+from .report.drift import save_drift as save_drift
 from .report.review import Review as Review
 from .report.scanner import calibrate_scanner as calibrate_scanner
 from .report.scanner import write_report as write_report

@@ -67,6 +67,8 @@ def test_events_give_photopeaks(calibrate, summary):
     assert calibrate("events.npy", "--window", 400, 600).status == 0
     assert table("events").energy.window_kev == (400, 600)
     assert float(summary()["events"]["photopeak"]) == pytest.approx(np.median(block.photopeaks), 0.02)
+    trims = np.array(summary()["events"]["trims"].split(), float)
+    assert trims * block.pmt_gains == pytest.approx(np.mean(block.pmt_gains), 0.03)
     assert "Energy resolution" in Path("out/report.html").read_text()
     assert "up to date" in calibrate("events.npy", "--window", 400, 600).err
     assert "up to date" in calibrate("events.npy").err

@@ -20,6 +20,7 @@ from petlut.calibration.scanner.rerun import RULES, Fate, Rule, what_is_new
 from petlut.calibration.scanner.settings import Settings, unusual
 from petlut.calibration.scanner.sources import Source, file_digest, fingerprint, printable
 from petlut.contract.readout import DEFAULT_COORD_BITS, Readout
+from petlut.formats.events import Recording
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ def brought_up_to_date(job: Job, old: Calibration | None, settings: Settings) ->
         pins_file=pins_digest if pins else earlier.pins_file,
         pinned_by_file=tuple(sorted(pins)) or earlier.pinned_by_file,
         window_kev=None if recipe.window_kev == Energy.window_kev else recipe.window_kev,
-        read_with=getattr(data, "choices", ()),
+        read_with=data.choices if isinstance(data, Recording) else (),
         emitter=recipe.source,
         grid_found=settings.recipe.grid is None and not like_digest and (not heir or earlier.grid_found),
         first_centres=earlier.first_centres if unmoved and not new_like else (),

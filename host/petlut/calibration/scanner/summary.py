@@ -30,6 +30,7 @@ class BlockRow:
     decision: str = ""
     source: str = ""
     without_photopeak: int | None = None  # live crystals that have their neighbours' gain
+    trims: str = ""  # what to multiply each input's gain by, to balance the block
 
     @classmethod
     def of(cls, block: str, result: Calibration) -> "BlockRow":
@@ -56,6 +57,7 @@ class BlockRow:
             result.provenance.decision or "",
             result.provenance.source or "",
             int((~energy.measured & ~crystals.dead).sum()) if energy else None,
+            " ".join(f"{trim:.3f}" for trim in (energy and energy.trims) or ()),
         )
 
     @property
