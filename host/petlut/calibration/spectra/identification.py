@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import minimize, nnls
-from scipy.signal import find_peaks
 
 from petlut.calibration.spectra.alignment import Pool, smoothed
 from petlut.calibration.spectra.histograms import LOG_STEP
@@ -30,6 +30,8 @@ _MODEL_ERROR = 0.04  # of each bin, beyond counting noise
 _MODEL_FLOOR = 0.005  # of the tallest bin
 _LEAST_COVERAGE = 0.15
 _STILL_FALLING = 1.3  # a search that has cut the misfit by this factor starts afresh
+_PEAK_SIGMAS = 3.0
+_LEAST_PEAK = 0.01  # of the tallest
 _MOST_PEAKS = 4
 _BEYOND_KEV = 5000.0
 
@@ -92,6 +94,23 @@ class Explanation:
         return other.misfit > factor * self.misfit + margin
 
 
+def _bumps(curve: Floats) -> tuple[NDArray[np.intp], Floats, Floats]:
+    """Each top, its height above the higher of its two valleys, and its width at half of that.
+
+    scipy.signal has this too, but takes longer to import than a block takes to calibrate.
+    """
+    tops = np.flatnonzero((curve[1:-1] > curve[:-2]) & (curve[1:-1] >= curve[2:])) + 1
+    heights, widths = np.zeros((2, tops.size))
+    for k, top in enumerate(tops):
+        sides = [side[np.maximum.accumulate(side) <= side[0]] for side in (curve[top::-1], curve[top:])]
+        heights[k] = curve[top] - max(side.min() for side in sides)
+        half = curve[top] - heights[k] / 2
+        widths[k] = sum(
+            np.interp(-half, -np.minimum.accumulate(side), np.arange(side.size)) for side in sides
+        )
+    return tops, heights, widths
+
+
 class Spectrum:
     """A pooled spectrum, to be explained."""
 
@@ -112,12 +131,12 @@ class Spectrum:
         step = self.edges[1] - self.edges[0]
         shape = smoothed(Pool(self.counts, self.coverage).shape, self.coverage > 0, 1.0)
         per_kev = np.exp(-LOG_STEP * (self._middles - self._middles[0]))
-        tops, found = find_peaks(shape * per_kev, prominence=0, width=0)
-        heights = found["prominences"] / per_kev[tops]
+        tops, prominences, widths = _bumps(shape * per_kev)
+        heights = prominences / per_kev[tops]
         sigmas = heights * np.sqrt(2 * self.coverage[tops] / np.maximum(shape[tops], 1))
-        clear = np.flatnonzero((sigmas > 3) & (heights > 0.01 * shape.max()))
+        clear = np.flatnonzero((sigmas > _PEAK_SIGMAS) & (heights > _LEAST_PEAK * shape.max()))
         largest = clear[np.argsort(-heights[clear])][:_MOST_PEAKS]
-        return [(self._middles[tops[k]], step * found["widths"][k] / FWHM) for k in largest]
+        return [(self._middles[tops[k]], step * widths[k] / FWHM) for k in largest]
 
     def explain(self, scale: Scale) -> Explanation:
         kev = scale.kev(self.edges)

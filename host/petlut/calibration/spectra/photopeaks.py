@@ -37,7 +37,8 @@ _GAINS = (1 / 3.5, 1.7)  # over that gain: edges and corners lose light, but not
 _LEAST_LOAD = 0.04  # 2% lost at 511 keV, and 3% more at 1275 keV
 _STRAIGHT = 0.07  # a load that a Compton edge cannot tell from none
 _LEAST_SECOND_LINE = 150  # events in the block
-_LOAD_OF_ANOTHER_LINE = 1.15  # by the Compton edge alone; 1275 keV has its edge where 511 would at 1.7
+_NOTABLE_LOAD = 0.35  # by the Compton edge alone, which scatter moves a little too
+_LOAD_OF_ANOTHER_LINE = 1.15  # likewise; 1275 keV has its edge where 511 would at 1.7
 _MOST_SCATTER = 0.02
 _LUTETIUM_KEV = (597, 780)  # its anchor, and the energy that has most say in a shift of its spectrum
 
@@ -147,7 +148,7 @@ def _note_edge(scale: Scale, gains: Gains, *, or_caesium: bool) -> None:
         gains.doubts.append(f"{seen}, so that peak may not be 511 keV. Check the threshold and the source.")
     elif or_caesium:
         gains.doubts.append(f"{seen}, as for caesium-137 or saturated SiPMs. Give --source cs137 or ge68.")
-    else:
+    elif scale.load > _NOTABLE_LOAD:
         gains.remarks.append(
             f"{seen}: SiPMs saturate, which sodium-22 would correct, or the line is not 511 keV."
         )
