@@ -115,7 +115,9 @@ def test_tube_gains_and_efficiencies_are_found_despite_a_dead_crystal():
     efficiency = np.random.default_rng(0).uniform(0.85, 1.15, 36) * (np.arange(36) != 7)
     family = replace(BLOCK.family, scatter=0)
     block = replace(BLOCK, family=family, pmt_gains=(1.4, 0.7, 1, 1), efficiency=efficiency)
-    energy = calibrate_events(recorded(block=block, events=100_000).charges, (6, 6)).energy
+    table = calibrate_events(recorded(block=block, events=100_000).charges, (6, 6))
+    energy = table.energy
+    assert "multiply the inputs' gains by 0.7" in table.reason
     assert energy.tube_gains == pytest.approx(np.array([1.4, 0.7, 1, 1]) / 1.025, rel=0.03)
     assert np.multiply(energy.trims, energy.tube_gains) == pytest.approx(1)
     off = (energy.efficiency - efficiency / efficiency.sum() * 35) * np.sqrt(55_000 / 35)

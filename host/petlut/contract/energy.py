@@ -99,8 +99,8 @@ def scaled(total, gain, bend, shift):  # type: ignore[no-untyped-def]
 
 def kev(total: ArrayLike, gain: ArrayLike, adc_bits: int, bend: ArrayLike = 0) -> NDArray[np.int64]:
     """With no bend, `total * gain / 2^gain_shift`, with halves rounded up. It stops at `MAX_KEV`."""
-    words = (np.asarray(word, dtype=np.int64) for word in (total, gain, bend))
-    return np.asarray(scaled(*words, gain_shift(adc_bits)), np.int64)
+    total, gain, bend = (np.asarray(word, dtype=np.int64) for word in (total, gain, bend))
+    return np.asarray(scaled(total, gain, bend, gain_shift(adc_bits)), np.int64)
 
 
 def totals_at(energies: ArrayLike, photopeaks: Floats, saturation: Floats | None) -> Floats:

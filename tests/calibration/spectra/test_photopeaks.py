@@ -156,3 +156,27 @@ def test_layers_may_differ_in_light():
     gains = gains_of((totals * light[crystal])[kept], crystal[kept], lattice=lattice)
     assert np.flatnonzero(~gains.energy.measured).tolist() == [20]
     assert gains.energy.photopeak == pytest.approx((photopeaks * light)[:25], rel=0.2)
+
+
+def test_a_dim_crystal_with_many_events_keeps_its_own_line():
+    efficiency = np.where(np.isin(np.arange(36), [0, 1, 2]), 5.0, 1)
+    block = replace(BLOCK, efficiency=efficiency, light_yield=BLOCK.light_yield / efficiency**0.45)
+    totals, crystal, photopeaks = exposed(80_000, block, source="na22", threshold_kev=90)
+    assert gains_of(totals, crystal).energy.photopeak == pytest.approx(photopeaks, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng, n: np.full(n, 1000.0),
+        lambda rng, n: rng.integers(1, 4, n).astype(float),
+        lambda rng, n: rng.uniform(1, 16_000, n),
+        lambda rng, n: rng.exponential(300, n),
+        lambda rng, n: rng.choice([100.0, 9000], n),
+    ],
+    ids=["one value", "a few codes", "level", "noise alone", "two values"],
+)
+def test_spectra_of_no_source_give_no_gains(draw):
+    rng = np.random.default_rng(0)
+    gains = gains_of(draw(rng, 20_000), rng.integers(36, size=20_000))
+    assert gains.energy is None and "No gains" in gains.doubts[0]

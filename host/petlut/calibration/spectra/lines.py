@@ -7,7 +7,7 @@ import numpy as np
 from petlut.calibration.spectra.alignment import Stack, quantile
 from petlut.calibration.spectra.histograms import LOG_STEP
 from petlut.calibration.spectra.identification import Explanation
-from petlut.support.arrays import Floats, Mask
+from petlut.support.arrays import Floats
 
 _REACH = 4.0  # of the fit, in standard deviations of the line
 _LEAST_REACH = 24  # in bins
@@ -28,11 +28,8 @@ _MOST_UNEXPLAINED = 0.35  # events `_AROUND` the line that noise does not explai
 _AROUND = 42  # bins
 _SHAPES_DIFFER = 0.2  # from crystal to crystal, in any part of the spectrum
 
-_USUAL = 0.5  # between the logarithms of a line's events and the median line's
-_SEARCHED = (-75, 45)  # bins from the median line
+_DIM = 45.0  # bins below the median line
 _ABOVE_NOISE = 80.0  # bins: 511 keV over 230
-_SHARPER = 0.75  # in the centre's error
-_NARROW = 1.3
 _WEAK = 0.5  # of the median line's events
 _BARE = 0.4  # of the events that are due above a line
 
@@ -106,44 +103,45 @@ def _fit(stack: Stack, starts: Floats, block: Explanation) -> Lines:
     return Lines(centre, error, widths, events, fitted)
 
 
-def _is_second_line(stack: Stack, lines: Lines, block: Explanation) -> Mask:
-    """Where a weak line has nothing above it, though the block's has: its 511 keV is under the threshold."""
+def _above(stack: Stack, lines: Lines, block: Explanation, top: float) -> tuple[Floats, Floats]:
+    """The events that each crystal has above its line and below `top`, and those that are due there."""
     first = lines.centre + max(_REACH * block.scale.width, _LEAST_REACH)
-    last = np.maximum(np.minimum(stack.high, quantile(stack.counts.sum(axis=0), 0.999)), first)
+    ends = np.column_stack([first, np.maximum(np.minimum(stack.high, top), first)])
     places = np.arange(-100.0, 300)
     line, rest = block.counts(block.scale.at + places)
-    shares = np.interp([first, last] - lines.centre, places[1:], rest.cumsum() / line.sum())
-    due, seen = (
-        lines.events * (shares[1] - shares[0]),
-        np.diff(stack.below(np.column_stack([first, last])))[:, 0],
-    )
-    return np.asarray(
-        (lines.events < _WEAK * np.median(lines.events)) & (seen + 2 * np.sqrt(due) < _BARE * due)
-    )
+    shares = np.interp(ends - lines.centre[:, None], places[1:], rest.cumsum() / line.sum())
+    return np.diff(stack.below(ends))[:, 0], lines.events * np.diff(shares)[:, 0]
+
+
+def _rescue_from_noise(stack: Stack, lines: Lines, block: Explanation, top: float) -> None:
+    """Noise gathers in a few cells, where it passes for the line of a very dim crystal.
+
+    It has done so if a line far above it holds a more usual number of events, and is not 1275 keV.
+    """
+    middle, usual, width = np.median(lines.centre), np.median(lines.events), block.scale.width
+    suspects = np.flatnonzero(lines.centre < middle - _DIM)
+    if not suspects.size:
+        return
+    trials = middle + np.arange(-_DIM, _DIM, 2 * width)
+    each = suspects.repeat(trials.size)
+    others = _fit(stack[each].gated(), np.tile(trials, suspects.size), block)
+    seen, due = _above(stack[each], others, block, top)
+    oddness = np.abs(np.log([others.events / usual, lines.events[each] / usual]))
+    better = (oddness[0] < np.minimum(oddness[1], -np.log(_WEAK))) & (seen + 2 > _BARE * due)
+    better &= others.centre - lines.centre[each] > _ABOVE_NOISE
+    errors = np.where(better, others.error, np.inf).reshape(suspects.size, -1)
+    found = np.isfinite(errors.min(axis=1))
+    best = (np.arange(suspects.size) * trials.size + errors.argmin(axis=1))[found]
+    for own, new in zip(lines, others, strict=True):
+        own[suspects[found]] = new[best]
 
 
 def fit_lines(stack: Stack, starts: Floats, block: Explanation) -> Lines:
     """`starts` are the lines' rough places."""
-    gated = stack.gated()
-    lines = _fit(gated, starts, block)
-    usual = np.median(lines.events)
-    # Noise gathers in a few cells, and a hump of background can pass for a line. Where a line holds an
-    # unusual number of events, a more usual one replaces it if it is far above it, or clearly sharper.
-    suspects = np.flatnonzero(np.isinf(lines.error) | (np.abs(np.log(lines.events / usual)) > _USUAL))
-    if suspects.size:
-        trials = np.median(lines.centre) + np.arange(*_SEARCHED, 2 * block.scale.width)
-        each = suspects.repeat(trials.size)
-        others = _fit(gated[each], np.tile(trials, suspects.size), block)
-        rise, sharper = others.centre - lines.centre[each], others.error < _SHARPER * lines.error[each]
-        oddness = np.abs(np.log([others.events / usual, lines.events[each] / usual]))
-        better = (oddness[0] < np.minimum(oddness[1], -np.log(_WEAK))) & (
-            others.width < _NARROW * block.scale.width
-        )
-        better &= (rise > _ABOVE_NOISE) | (sharper & (np.abs(rise) > 2 * block.scale.width))
-        errors = np.where(better, others.error, np.inf).reshape(suspects.size, -1)
-        found = np.isfinite(errors.min(axis=1))
-        best = (np.arange(suspects.size) * trials.size + errors.argmin(axis=1))[found]
-        for own, new in zip(lines, others, strict=True):
-            own[suspects[found]] = new[best]
-    lines.error[_is_second_line(stack, lines, block)] = np.inf
+    lines, top = _fit(stack.gated(), starts, block), float(quantile(stack.counts.sum(axis=0), 0.999))
+    _rescue_from_noise(stack, lines, block, top)
+    # A weak line with nothing above it is 1275 keV, in a crystal whose 511 keV is under the threshold.
+    seen, due = _above(stack, lines, block, top)
+    bare = seen + 2 * np.sqrt(due) < _BARE * due
+    lines.error[bare & (lines.events < _WEAK * np.median(lines.events))] = np.inf
     return lines

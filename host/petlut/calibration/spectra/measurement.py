@@ -22,6 +22,7 @@ from petlut.support.errors import InputError
 _TAILS = 1e-5  # the share of the events at either end that the stored spectra may leave out
 _MOST_BINS = 450  # a factor of 90 in energy
 _BRIGHT_KEV = (350, 800)  # the events that compare the tubes
+_UNBALANCED = 0.2  # a tube this far from the mean is worth a sentence
 _FEWEST_FOR_SHARES = 5
 
 
@@ -85,6 +86,9 @@ def measure(
             energy = replace(energy, photopeak=energy.photopeak * unit)
         except InputError as error:
             energy, gains.doubts = None, [f"No gains: {error}"]
+    if energy and energy.trims and not readout.sensors and np.abs(np.log(energy.trims)).max() > _UNBALANCED:
+        trims = " ".join(f"{trim:.2f}" for trim in energy.trims)
+        gains.remarks.append(f"To balance the block, multiply the inputs' gains by {trims}.")
     if events.clipped:
         share = events.clipped / (events.clipped + counts.sum())
         gains.remarks.insert(0, f"Left out {events.clipped:,} clipped events ({share:.2%}).")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from petlut.calibration.model.energy import Energy
-from petlut.calibration.model.lattice import Lattice
+from petlut.calibration.model.lattice import Ids, Lattice
 from petlut.calibration.spectra.alignment import Alignment, Stack, align
 from petlut.calibration.spectra.histograms import LOG_STEP
 from petlut.calibration.spectra.identification import Explanation, Scale, Spectrum
@@ -25,6 +25,8 @@ from petlut.support.sentences import listed
 _CLEARLY = (1.3, 15.0)
 _BEYOND_DOUBT = (2.0, 40.0)
 _HOPELESS = (4.0, 200.0)  # before either has been polished
+_FEWEST_BINS = 4
+_SAME_SCALE = 0.1  # two explanations that are nearer than this share are one
 _MOST_UNEXPLAINED = 0.15  # of the pooled spectrum's events
 _GOOD_FIT = 0.03  # likewise, for another source to be named
 
@@ -37,6 +39,7 @@ _GAINS = (1 / 3.5, 1.7)  # over that gain: edges and corners lose light, but not
 _LEAST_LOAD = 0.04  # 2% lost at 511 keV, and 3% more at 1275 keV
 _STRAIGHT = 0.07  # a load that a Compton edge cannot tell from none
 _LEAST_SECOND_LINE = 150  # events in the block
+_LEAST_SHARE = 0.003  # of them all
 _NOTABLE_LOAD = 0.35  # by the Compton edge alone, which scatter moves a little too
 _LOAD_OF_ANOTHER_LINE = 1.15  # likewise; 1275 keV has its edge where 511 would at 1.7
 _MOST_SCATTER = 0.02
@@ -71,6 +74,8 @@ class _NoGainsError(Exception):
 
 def _pool(stack: Stack, shifts: Floats) -> Spectrum:
     edges = np.arange(np.min(stack.low - shifts), np.max(stack.high - shifts) + 2, 2.0)
+    if edges.size < _FEWEST_BINS:
+        raise _NoGainsError("the events all have nearly one energy. Check the columns, and any energy gate.")
     return Spectrum(stack.pooled(edges + shifts[:, None]), edges)
 
 
@@ -114,7 +119,7 @@ def _identify(spectrum: Spectrum, name: str) -> tuple[Explanation, bool]:
         )
     for other in own[1:]:
         apart = (other.scale.at - best.scale.at) * LOG_STEP
-        if abs(apart) > 0.1 and not best.beats(other, *_CLEARLY):
+        if abs(apart) > _SAME_SCALE and not best.beats(other, *_CLEARLY):
             raise _NoGainsError(
                 f"the spectra fit two energy scales, {np.exp(abs(apart)):.1f} times apart. "
                 "Record more events, with a lower threshold."
@@ -154,7 +159,7 @@ def _note_edge(scale: Scale, gains: Gains, *, or_caesium: bool) -> None:
         )
 
 
-def _ordinary(centres: Floats, measured: Mask, layer: np.ndarray) -> Mask:
+def _ordinary(centres: Floats, measured: Mask, layer: Ids) -> Mask:
     """Whether each gain is one that a crystal of this block could have."""
     ratios = np.ones(len(centres))
     for own in (layer == number for number in np.unique(layer[measured])):
@@ -208,7 +213,7 @@ def _measure(
 
     typical = block.scale.load if _is_bent(spectrum, block) else 0.0
     if typical and block.scale.name == "positron":
-        if block.second_line >= _LEAST_SECOND_LINE:
+        if block.second_line >= max(_LEAST_SECOND_LINE, _LEAST_SHARE * spectrum.counts.sum()) and not caesium:
             typical = _by_second_line(stack[measured], centres[measured], block, gains)
         else:
             _note_edge(block.scale, gains, or_caesium=caesium and source is None)
