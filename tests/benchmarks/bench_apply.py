@@ -81,15 +81,18 @@ def main(millions):
             save_table(replace(table, readout=readout), folder / f"run_{block}.plut")
         numbers = rng.integers(BLOCKS, size=len(events)).astype(np.uint16)
         for what, rows, tables, outputs in (
-            ("One block", events, folder / "run_0.plut", (".npy", ".h5")),
+            ("One block", events, folder / "run_0.plut", (".npy",)),
             ("One block, with a block column", (0 * numbers, *events.T), folder, (".npy",)),
             (f"{BLOCKS} blocks", (numbers, *events.T), folder, (".npy",)),
         ):
             rows = np.rec.fromarrays(rows, names="block,A,B,C,D") if isinstance(rows, tuple) else rows
             write_npy(folder / "run.npy", rows, millions)
             for suffix in outputs:
-                cpu, peak = command(tables, folder / "run.npy", "-o", folder / f"out{suffix}")
-                (folder / f"out{suffix}").unlink()
+                runs = []
+                for _ in range(3):
+                    runs.append(tuple(command(tables, folder / "run.npy", "-o", folder / f"out{suffix}")))
+                    (folder / f"out{suffix}").unlink()
+                cpu, peak = min(runs)
                 print(f"| {what} | {suffix} | {cpu:.1f} | {peak:.0f} |")
 
 

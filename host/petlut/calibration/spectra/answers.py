@@ -18,8 +18,7 @@ from petlut.support.jit import kernel
 ANSWER = np.dtype(list(zip(Answers._fields, ["<i2"] * 4 + ["?"] * 3, strict=True)))
 
 # The same bytes as the kernel stores them: in three steps rather than seven.
-_PACKED = np.dtype([("numbers", "<i8"), ("first_flags", "<u2"), ("last_flag", "u1")])
-_NO_CRYSTAL = -1
+_PACKED = np.dtype([("words", "<i8"), ("first_flags", "<u2"), ("last_flag", "u1")])
 
 scaled = register_jitable(forceinline=True)(energy.scaled)
 
@@ -45,20 +44,20 @@ def _answer(
     codes: NDArray[np.uint16],
     wiring: Wiring,
     bits: int,
-    ids: NDArray[np.int16],
+    ids: NDArray[np.unsignedinteger],
     gains: NDArray[np.uint16],
     scale: _Scale,
 ) -> tuple[int, int, int]:
     x, y, total = np.empty(TILE, np.int64), np.empty(TILE, np.int64), np.empty(TILE, np.int64)
-    crystal, gain = np.empty(TILE, np.int16), np.empty(TILE, np.uint16)
-    kev, numbers, flags = np.empty(TILE, np.int64), np.empty(TILE, np.int64), np.empty(TILE, np.int64)
+    number, gain = np.empty(TILE, np.uint16), np.empty(TILE, np.uint16)
+    kev, words, flags = np.empty(TILE, np.int64), np.empty(TILE, np.int64), np.empty(TILE, np.int64)
     invalid = identified = in_window = 0
     for start in range(0, len(codes), TILE):
         count = min(TILE, len(codes) - start)
         locate_into(x, y, total, codes[start : start + TILE], wiring, bits)
         for k in range(count):
-            crystal[k] = ids[np.uint64(y[k] << bits | x[k])]
-            gain[k] = gains[np.uint64(crystal[k] - _NO_CRYSTAL)]
+            number[k] = ids[np.uint64(y[k] << bits | x[k])]
+            gain[k] = gains[number[k]]
         if scale.bend:
             for k in range(count):
                 kev[k] = scaled(total[k], np.int64(gain[k]), scale.bend, scale.shift)
@@ -66,14 +65,14 @@ def _answer(
             for k in range(count):
                 kev[k] = scaled(total[k], np.int64(gain[k]), 0, scale.shift)
         for k in range(count):
-            known = (total[k] > 0) & (crystal[k] != _NO_CRYSTAL)
+            known = (total[k] > 0) & (number[k] > 0)
             inside = known & (scale.low <= kev[k]) & (kev[k] <= scale.high)
-            numbers[k] = x[k] | y[k] << 16 | (crystal[k] * known) << 32 | kev[k] << 48
+            words[k] = x[k] | y[k] << 16 | (np.int64(number[k]) - 1) * known << 32 | kev[k] << 48
             flags[k] = np.int64(total[k] == 0) | np.int64(known) << 8 | np.int64(inside) << 16
             invalid, identified, in_window = invalid + (total[k] == 0), identified + known, in_window + inside
         for k in range(count):
             answer = answers[np.uint64(start + k)]
-            answer.numbers, answer.first_flags, answer.last_flag = numbers[k], flags[k], flags[k] >> 16
+            answer.words, answer.first_flags, answer.last_flag = words[k], flags[k], flags[k] >> 16
     return invalid, identified, in_window
 
 
@@ -110,11 +109,8 @@ def in_rank_order(values: NDArray[Any], ranks: NDArray[np.uint32]) -> NDArray[An
 def _gather(answers: NDArray[np.void], ranks: NDArray[np.uint32], into: NDArray[np.void]) -> None:
     for event, rank in enumerate(ranks):
         found, answer = answers[rank], into[np.uint64(event)]
-        answer.numbers, answer.first_flags, answer.last_flag = (
-            found.numbers,
-            found.first_flags,
-            found.last_flag,
-        )
+        answer.words = found.words
+        answer.first_flags, answer.last_flag = found.first_flags, found.last_flag
 
 
 def restore_order(answers: NDArray[np.void], ranks: NDArray[np.uint32], into: NDArray[np.void]) -> None:
@@ -128,8 +124,8 @@ class Lookup:
 
     readout: Readout
     bits: int
-    ids: NDArray[np.int16]  # by the address of a bin
-    gains: NDArray[np.uint16]  # by crystal, after a 0 for no crystal
+    ids: NDArray[np.unsignedinteger]  # each bin's crystal, counted from 1, or 0 for none
+    gains: NDArray[np.uint16]  # by that number
     scale: _Scale
 
     @classmethod
@@ -137,10 +133,10 @@ class Lookup:
         """As on a board of these widths; by default, the table's own."""
         if bits is None:
             bits = table.bits or min((max(table.table.shape) - 1).bit_length(), COORD_BITS[-1])
-        ids = table.table_at(bits).astype(np.int16)
+        ids = (table.table_at(bits) + 1).astype(np.min_scalar_type(table.lattice.size))
         if table.imported and (unassigned := table.imported.no_crystal) is not None:
             middles = [(2 * np.arange(1 << bits) + 1) * own >> bits + 1 for own in unassigned.shape]
-            ids[unassigned[np.ix_(*middles)]] = _NO_CRYSTAL
+            ids[unassigned[np.ix_(*middles)]] = 0
         board = replace(table.readout, adc_bits=adc_bits) if adc_bits else table.readout
         gains, bend, window = np.zeros(table.lattice.size, np.uint16), 0, energy.WINDOW_OFF
         if table.energy:
