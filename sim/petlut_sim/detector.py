@@ -127,7 +127,7 @@ def _spoil(flood: NDArray[np.int64], family: Family, rng: np.random.Generator) -
                 view[line - 1] -= moved
                 view[line] += moved
     if family.overflow:
-        edge = np.rot90(flood, rng.integers(4))[0]
+        edge = np.rot90(flood, int(rng.integers(4)))[0]
         edge += rng.poisson(flood.max() * family.overflow ** rng.uniform(0.2, 1), side)
     y, x = rng.integers(side, size=(2, family.hot_bins))
     flood[y, x] += flood.max() * rng.integers(3, 100, family.hot_bins)

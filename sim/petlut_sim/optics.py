@@ -117,4 +117,4 @@ def lay_out(family: Family, rng: np.random.Generator) -> Optics:
     efficiency[lattice.ids[0][[0, -1]][:, [0, -1]]] = family.corner_efficiency
     if lattice.layered:
         efficiency /= rng.uniform(1, family.layer_contrast) ** lattice.layer
-    return Optics(x, y, shares, photon_noise, efficiency, _SECOND_LAYER_LIGHT**lattice.layer)
+    return Optics(x, y, shares, photon_noise, efficiency, np.where(lattice.layer, _SECOND_LAYER_LIGHT, 1.0))

@@ -56,11 +56,12 @@ def test_every_family_is_numbered_and_trusted(family):
     assert np.array_equal(np.unique(result.table), np.arange(block.live.size))
 
 
-def test_merged_edge_lines_are_split_and_named():
+def test_merged_edge_lines_are_split_and_named_without_advice_on_the_grid():
     block = make_block(replace(FAMILIES["merged19"].with_grid((11, 11)), uneven=0.03, edge_gap=0.22), 1)
     result = petlut.calibrate(block.flood(), block.grid)
     assert result.status == "review"
     assert "rows 0, 1, 9, 10 and columns 0, 1, 9, 10" in result.reason
+    assert "--grid" not in result.reason
     assert np.abs(result.centres - block.centres()).max() < 3
 
 
@@ -140,11 +141,13 @@ def test_the_error_estimate_is_near_the_truth_and_the_default_method_is_best(blo
         assert error - 0.0005 < true_error(other.table, block) < error + 0.01
 
 
-def test_more_iterations_do_not_make_the_table_worse():
+def test_more_iterations_do_not_make_the_table_worse(monkeypatch):
     block = make_block("pqs16", 2)
     image = prepare(checked_flood(block.flood(1_500_000)), block.grid)
     start = image.from_flood(block.centres())
-    early, late = (em.fit(image, start, iterations=n).mixture.table((256, 256)) for n in (None, 150))
+    early = em.fit(image, start).mixture.table((256, 256))
+    monkeypatch.setattr(em, "_SETTLED", 0)
+    late = em.fit(image, start, most_iterations=150).mixture.table((256, 256))
     assert true_error(late, block) < true_error(early, block) + 0.001
 
 

@@ -15,10 +15,12 @@ from petlut.calibration.model.rules import draw_table
 from petlut.calibration.numbering import search
 from petlut.calibration.numbering.cleaning import checked_flood, prepare
 from petlut.calibration.numbering.grids import UnclearGridError, read_grid
+from petlut.calibration.numbering.guidance import carried_over
 from petlut.calibration.numbering.marks import Marks
 from petlut.calibration.numbering.starts import Survey
 from petlut.calibration.quality.merit import measure
 from petlut.calibration.result import Calibration, Corrections, Status
+from petlut.calibration.spectra.extent import narrow_flood_advice
 from petlut.contract.readout import Readout
 from petlut.support.errors import CalibrationError, InputError
 
@@ -46,7 +48,7 @@ def _by_the_paper(
     if survey.lattice.layered:
         raise InputError("Only the default method numbers two layers. Leave out --method.")
     if like:
-        start = survey.image.to_flood(next(search.carried_over(like, survey.image)))
+        start = survey.image.to_flood(next(carried_over(like, survey.image)))
         start = survey.lattice.split(start)[0]
     else:
         start = stonger_johnson.select_peaks(flood, survey.lattice.span)
@@ -64,7 +66,7 @@ def _doubts(flood: NDArray[np.float32], survey: Survey, best: search.Candidate, 
         finer = Survey(prepare(flood, _FINE_GRID)).clear_peaks()
         if finer > 2 * lattice.size + 8:
             doubts = [f"The flood shows about {finer} peaks, not {lattice.size}.", *doubts]
-    if settled or not doubts:
+    if not doubts or settled or (doubts == best.verdict.doubts and best.fills_its_grid):
         return doubts
     shown, peaks = read_grid(flood, survey)
     if shown:
@@ -77,7 +79,10 @@ def _doubts(flood: NDArray[np.float32], survey: Survey, best: search.Candidate, 
             return [f"The flood shows a pattern of {peaks} peaks or more: check --grid.", *doubts]
         raise CalibrationError(
             f"The flood shows no {lattice} lattice of crystals, nor any other. "
-            "Check the source and the file's layout, or collect more counts."
+            + (
+                narrow_flood_advice(flood)
+                or "Check the source and the file's layout, or collect more counts."
+            )
         )
     return doubts
 
@@ -139,7 +144,8 @@ def calibrate(
 
     survey = Survey(prepare(counts, lattice))
     if method == DEFAULT_METHOD:
-        best = search.best_fit(survey, like, corrections)
+        editing = like is not None and corrections.steer_the_fit and np.array_equal(like.flood, counts)
+        best = search.best_fit(survey, like, corrections, editing)
     else:
         best = _by_the_paper(counts, survey, like, corrections)
     known_grid = like is not None and not best.verdict.strays.size
@@ -155,7 +161,7 @@ def calibrate(
         mixture,
         method,
         status=Status.REVIEW if doubts else Status.OK,
-        reason=" ".join(doubts + best.verdict.remarks),
+        reason=" ".join([narrow_flood_advice(counts), *doubts, *best.verdict.remarks]).lstrip(),
         estimated_error=mixture.error(crystals.error),
         crystals=crystals,
         readout=readout or (like.readout if like else Readout()),

@@ -15,7 +15,7 @@ from petlut.calibration.numbering.search import Candidate
 from petlut.calibration.numbering.starts import Survey
 
 LATTICE, SHAPE, PITCH, WIDTH = Lattice.of("8x8"), (160, 160), 16, 2.5
-WEIGHT, X, Y, XX, YY = 0, 1, 2, 3, 5
+WEIGHT, X, Y, XX, XY, YY = range(6)
 
 
 def planted(*changes, lattice=LATTICE):
@@ -33,7 +33,7 @@ def flood_of(peaks):
 
 def doubts(fitted, shown=None, corrections=None, lattice=LATTICE):
     survey = Survey(prepare(checked_flood(flood_of(fitted if shown is None else shown)), lattice))
-    fit = em.Fit(Mixture(SHAPE, fitted[:, None]), fitted[:, WEIGHT] < 0.02, 0, 1, converged=True)
+    fit = em.Fit(Mixture(SHAPE, fitted[:, None]), fitted[:, WEIGHT] < 0.02, 0, 1, True, survey.image.counts)
     marks = Marks.of(corrections or petlut.Corrections(), survey.image)
     return " ".join(Candidate.of(fit, survey, marks).verdict.doubts)
 
@@ -48,8 +48,8 @@ FAULTS = {
     "Merged, and told apart only by their counts: rows 0, 1.": planted((ROW_0, Y, 36)),
     "Few peaks or none show in row 0.": planted((ROW_0, WEIGHT, 0.01)),
     "Twice the usual counts, as of two lines in one, lie in row 3.": planted((ROW_3, WEIGHT, 2)),
-    "The lattice is out of shape at crystals 0, 1, 8, 9.": planted((0, X, 5)),
-    "A neighbour that seems dead may be hidden in crystal 28.": planted((27, WEIGHT, 0.01), (28, WEIGHT, 2)),
+    "The lattice is out of shape at crystals 16, 17, 24, 25, 32, 33.": planted((24, X, 5)),
+    "A crystal that seems dead may be hidden in crystal 28.": planted((27, WEIGHT, 0.01), (28, WEIGHT, 2)),
     "Too close to be told apart: crystals 27, 28.": planted(([27, 28], XX, 81)),
     "Too many seem dead: crystals 1, 7, 12": planted(([1, 7, 12, 18, 24, 30, 35, 41, 47, 52], WEIGHT, 0.01)),
 }
@@ -96,3 +96,44 @@ def test_a_crystal_that_is_marked_alive_is_not_called_dead():
     assert petlut.calibrate(flood, LATTICE).crystals.dead[27]
     alive = petlut.calibrate(flood, LATTICE, corrections=petlut.Corrections(alive=frozenset({27})))
     assert not alive.crystals.dead.any()
+
+
+def test_a_crystal_that_is_marked_dead_under_a_clear_peak_is_named():
+    found = doubts(planted((27, WEIGHT, 0.01)), planted(), petlut.Corrections(dead=frozenset({27})))
+    assert "A clear peak shows where crystal 27 is marked dead." in found
+
+
+def test_a_pin_on_no_peak_is_named():
+    found = doubts(planted(), planted((27, WEIGHT, 1e-6)), petlut.Corrections({27: (72, 72)}))
+    assert found == "No peak lies at the pin of crystal 27."
+
+
+def test_a_gap_that_could_as_well_lie_elsewhere_is_named():
+    row = np.arange(1, 8)
+    halfway = planted((0, WEIGHT, 0.01), (row, X, 16 + PITCH * row), (0, X, 16))
+    assert doubts(halfway) == "The gap of a dead crystal could lie at any of crystals 0, 1, 2, 3, 4, 5, 6, 7."
+
+
+def test_a_dead_crystal_may_be_hidden_further_along_its_line():
+    assert "may be hidden in crystal 30." in doubts(planted((27, WEIGHT, 0.01), (30, WEIGHT, 2)))
+
+
+def test_a_crystal_that_is_merged_on_both_sides_is_named():
+    shown = planted(([26, 27], X, [64, 80]), (28, WEIGHT, 1e-6))
+    assert doubts(planted(([26, 27, 28], XX, 30)), shown).count("Too close to be told apart: crystal 27.")
+
+
+def test_a_corner_that_is_one_with_its_diagonal_neighbour_is_named():
+    long = planted(([0, 9], XX, 120), ([0, 9], YY, 120), ([0, 9], XY, 114))
+    assert "Too close to be told apart: crystals 0, 9." in doubts(long)
+
+
+def test_a_lump_beside_a_peak_is_no_stray():
+    shown = np.vstack([planted(), [0.2, 24, 16, WIDTH**2, 0, WIDTH**2]])
+    assert doubts(planted((0, YY, 12)), shown) == ""
+
+
+def test_a_line_is_named_with_its_layer():
+    lattice = Lattice.of("8x8+7x7")
+    fitted = planted((lattice.ids[1][3], WEIGHT, 0.01), lattice=lattice)
+    assert "Few peaks or none show in row 3 of layer 1." in doubts(fitted, lattice=lattice)

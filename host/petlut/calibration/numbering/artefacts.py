@@ -15,8 +15,9 @@ _UNBROKEN = 0.35  # share of an edge that overflow fills evenly, and a line of s
 _MOST_IN_A_LINE = 3.0  # times the mean counts of a line of crystals
 
 _TOWERING = (2.5, 12.0, 100.0)  # how many times too steep a bin must be to be hot
-_SKIRT = 2.5  # how many times higher a sharp peak's neighbouring bins are than the next ones out
+_SKIRT = 0.1  # of a bin's counts, in the bins around it, shows that it is a sharp peak's summit
 _MOST_IN_A_PEAK = 3.0  # times a crystal's mean counts
+_CORNER = 3  # bins
 
 _STRIPE = 0.2  # by how much a line's sum must stand out from its neighbours'
 _STRIPED_PITCH = 10  # bins; at a finer pitch, lines of crystals would pass for stripes
@@ -46,22 +47,7 @@ def _level_edge(flood: Floats, sums: Floats, lines: int) -> None:
 
 
 @kernel
-def _has_a_skirt(flood: Floats, row: int, col: int, size: float) -> bool:
-    """Whether the bins beside this one stand clearly above those beyond them, as a hot bin's do not."""
-    height, width = flood.shape
-    inner = outer = 0.0
-    inner_bins = outer_bins = 0
-    for r in range(max(row - 2, 0), min(row + 3, height)):
-        for c in range(max(col - 2, 0), min(col + 3, width)):
-            if abs(r - row) + abs(c - col) == 1:
-                inner, inner_bins = inner + flood[r, c], inner_bins + 1
-            elif max(abs(r - row), abs(c - col)) == 2:
-                outer, outer_bins = outer + flood[r, c], outer_bins + 1
-    return inner - 3 * np.sqrt(size * inner) > _SKIRT * outer * inner_bins / outer_bins
-
-
-@kernel
-def _cool(flood: Floats, ratio: float, size: float, tallest_peak: float, cooled: Floats) -> int:
+def _cool(flood: Floats, ratio: float, size: float, cooled: Floats) -> int:
     """Write into `cooled` the level around each bin that towers over most of its neighbours; count them."""
     height, width = flood.shape
     found = 0
@@ -78,8 +64,7 @@ def _cool(flood: Floats, ratio: float, size: float, tallest_peak: float, cooled:
                     else:
                         low += 1
                         around += flood[r, c]
-            towers = low > high or (low > 0 and high <= 2)
-            if towers and (flood[row, col] > tallest_peak or not _has_a_skirt(flood, row, col, size)):
+            if low > high or (low > 0 and high <= 2):
                 cooled[row, col] = around / low
                 found += 1
     return found
@@ -88,15 +73,26 @@ def _cool(flood: Floats, ratio: float, size: float, tallest_peak: float, cooled:
 def without_hot_bins(flood: Floats, crystals: int, pitch: float, size: float) -> Floats:
     # A peak a twelfth of a pitch wide stands this far above its neighbouring bins, and is not hot.
     steepest = float(np.exp(min(72 / pitch**2, 20)))
-    tallest_peak = _MOST_IN_A_PEAK * flood.sum() / crystals
     # Where towering bins are about as many as the crystals, they may be sharper crystals: the bar is raised.
     for ratio in _TOWERING:
         cooled = flood.copy()
-        found = _cool(flood, ratio * steepest, size, tallest_peak, cooled)
+        found = _cool(flood, ratio * steepest, size, cooled)
         if found <= crystals / 4:
             break
     # If they are everywhere, the flood is a comb of coarser coordinates, and they are all that there is.
     return cooled if found < np.count_nonzero(flood) / 4 else flood
+
+
+def restore_summits(cooled: Floats, given: Floats, extent: Floats, crystals: int) -> None:
+    """Put back into a sharp flood those hot bins that are crystals. `extent` is its low and high x and y.
+
+    A SiPM array's corner crystal lights one sensor alone, so its whole peak can fall into one bin.
+    """
+    most = _MOST_IN_A_PEAK * cooled.sum() / crystals
+    for y, x in np.argwhere((given != cooled) & (given < most)):
+        skirt = given[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2].sum() - given[y, x]
+        if skirt > _SKIRT * given[y, x] or (np.abs(extent - (x, y)).min(axis=0) <= _CORNER).all():
+            cooled[y, x] = given[y, x]
 
 
 def without_stripes(flood: Floats, pitch: Floats) -> Floats:

@@ -45,10 +45,6 @@ class Image:
         return points * self.binning + self.origin
 
 
-def checked_grid(grid: tuple[int, int]) -> tuple[int, int]:
-    return Lattice.of(grid).layers[0]
-
-
 def checked_flood(flood: ArrayLike) -> NDArray[np.float32]:
     given = np.asarray(flood)
     if given.ndim != 2 or given.dtype.kind not in "iuf":
@@ -125,7 +121,10 @@ def prepare(flood: NDArray[np.float32], grid: Grid) -> Image:
     lines, sides = np.array(lattice.span[::-1]) / np.sqrt(len(lattice.layers)), np.array(flood.shape[::-1])
     artefacts.remove_overflow(counts, lattice.span)
     size = _count_size(counts)
-    counts = artefacts.without_hot_bins(counts, lattice.size, 0.8 * (sides / lines).min(), size)
+    given, counts = (
+        counts,
+        artefacts.without_hot_bins(counts, lattice.size, 0.8 * (sides / lines).min(), size),
+    )
     if not counts.any():
         raise CalibrationError("The flood holds only a few hot bins. Check the source and the acquisition.")
     low, high = _extent(counts, 0.01)
@@ -133,6 +132,7 @@ def prepare(flood: NDArray[np.float32], grid: Grid) -> Image:
     grain = _grain(counts, size, pitch.prod() * lattice.size)
     by = np.clip(pitch // _WORKING_PITCH, 1, np.maximum(sides // 64, 1))
     if grain < _SHARP:
+        artefacts.restore_summits(counts, given, np.stack([low, high]), lattice.size)
         by = np.minimum(by, np.maximum(grain * pitch // _WORKING_GRAIN, -(-sides // _MOST_WORKING_BINS)))
     else:
         counts = artefacts.without_stripes(counts, pitch)

@@ -1,6 +1,7 @@
 """Expectation-maximisation on a flood's bins, with priors that tie each crystal to its neighbours.
 
-Every crystal has three Gaussians: its peak; a halo with the same mean, for events that gave less light;
+Every crystal has three Gaussians: its peak; a halo, for events that gave less light,
+which trails towards the middle or away from it where peaks are comets;
 and a scatter tail that leans towards its neighbours and widens with the distance to them. The shares
 of the three are the same in all crystals. Between sharp peaks, scatter shows as streaks, so there each
 crystal has a streak towards each of its four nearest neighbours as well.
@@ -34,6 +35,7 @@ _STREAK = 0.15**2  # the variance of that share along one streak
 # No model is exact, so a crystal's counts are believed only up to this many, however many there are.
 # That keeps the priors at work on bright floods, where free EM slowly wanders off.
 _BELIEVED = 400.0
+_LONGEST_TRAIL = 3.0  # standard deviations of a peak
 _MOMENTUM = 0.6
 _DEAD_WEIGHT = 0.01  # keeps a small cell for a dead crystal
 _LEAST_BACKGROUND = 1e-3
@@ -67,6 +69,7 @@ class Fit:
     likelihood: float  # mean log density of a count
     iterations: int
     converged: bool
+    density: Floats  # of the model, on the bins that it was fitted to
 
 
 def expectation(
@@ -118,6 +121,11 @@ class _State:
     live: Floats  # 1 or 0
     shares: Floats
     background: float
+    comet: float = 0.0  # the share of the way to the block's middle by which every halo trails its peak
+
+    @property
+    def inwards(self) -> Floats:
+        return self.centres.mean(axis=0) - self.centres
 
     def gaussians(self, lattice: Lattice) -> Floats:
         lean, scatter = _scatter(lattice, self.centres, self.live)
@@ -126,6 +134,7 @@ class _State:
         parts[..., 1:3] = self.centres[:, None]
         parts[..., 3:] = self.shapes[:, None] * _TAIL
         parts[:, 0, 3:], parts[:, 1, 3:] = self.shapes, self.shapes * _HALO
+        parts[:, 1, 1:3] += self.comet * self.inwards
         parts[:, 2, 1:3] += lean
         parts[:, 2, 3:] += scatter
         if len(self.shares) > len(_SHARES):
@@ -167,6 +176,16 @@ def _usual_shapes(image: Image, seen: Floats, weights: Floats) -> Floats:
     return np.hstack([xx, np.zeros_like(xx), yy])
 
 
+def _comet(state: _State, sums: Floats, shift: Floats) -> float:
+    """The trail that fits the halos' events best, once the peaks have moved by `shift`."""
+    halos, inwards = sums[:, 1], state.inwards
+    leverage = inwards / state.shapes[:, ::2]
+    lag = np.vdot(leverage, halos[:, 1:3] - halos[:, :1] * shift)
+    comet = state.comet + lag / (np.vdot(leverage, halos[:, :1] * inwards) + 1e-9)
+    longest = _LONGEST_TRAIL / np.sqrt((leverage * inwards).sum(axis=1).max() + 1e-9)
+    return float(np.clip(comet, -longest, longest))
+
+
 def _maximise(
     state: _State, sums: Floats, flat: float, image: Image, pins: Floats, presumed: Floats, pull: _Pull
 ) -> _State:
@@ -197,7 +216,9 @@ def _maximise(
 
     shares = sums[..., 0].sum(axis=0) + 0.01 * counts.sum() / len(state.shares) + 1e-9
     background = float(np.clip(flat / image.counts.sum(), _LEAST_BACKGROUND, 0.9))
-    return _State(centres, shapes, weights + 1e-9, live, shares / shares.sum(), background)
+    return _State(
+        centres, shapes, weights + 1e-9, live, shares / shares.sum(), background, _comet(state, sums, shift)
+    )
 
 
 def fit(
@@ -205,9 +226,9 @@ def fit(
     start: Floats,
     marks: Marks | None = None,
     revived: Mask | None = None,
-    iterations: int | None = None,
+    most_iterations: int | None = None,
 ) -> Fit:
-    """Fit from the centres `start`, in bins of the image, until they settle, or for exactly `iterations`.
+    """Fit from the centres `start`, in bins of the image, until they settle, or for `most_iterations`.
 
     The `revived` are kept alive at first, however dark it is where they start.
     """
@@ -218,7 +239,7 @@ def fit(
     hoped = known if revived is None else np.where(revived, 1, known)
     state, bins = _start(image, np.where(np.isnan(pins), start, pins), hoped), image.counts.size
     stages, previous, converged = [(hoped, _STIFF), (known, _FREE)], state.centres, False
-    for done in range(1, (iterations or MAX_ITERATIONS) + 1):
+    for done in range(1, (most_iterations or MAX_ITERATIONS) + 1):
         sums, flat, density = expectation(
             image.counts, state.gaussians(lattice), state.background / bins, _FLOOR / bins
         )
@@ -229,7 +250,7 @@ def fit(
         if len(stages) > 1:
             if settled or done >= _STIFF_ITERATIONS:
                 stages.pop(0)
-        elif (converged := bool(settled and reshaped < _RESHAPED)) and iterations is None:
+        elif converged := bool(settled and reshaped < _RESHAPED):
             break
         # Where peaks overlap, EM creeps. Carrying on in the direction of the last step gets there sooner.
         if done > 1 and not settled:
@@ -237,4 +258,4 @@ def fit(
     gaussians = rebinned(state.gaussians(lattice), image.binning)
     gaussians[..., 1:3] += image.origin
     mixture = Mixture(image.flood_shape, gaussians, state.background)
-    return Fit(mixture, state.live == 0, likelihood(image.counts, density), done, converged)
+    return Fit(mixture, state.live == 0, likelihood(image.counts, density), done, converged, density)

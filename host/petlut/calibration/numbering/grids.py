@@ -1,7 +1,7 @@
 """Reading the grid from a flood. A grid counts as shown only if its fit then raises no doubt."""
 
 from collections.abc import Iterator
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +12,13 @@ from petlut.calibration.numbering import search
 from petlut.calibration.numbering.cleaning import prepare
 from petlut.calibration.numbering.peaks import CLEAR
 from petlut.calibration.numbering.starts import Survey
-from petlut.calibration.result import Corrections
 from petlut.support.arrays import Floats
 from petlut.support.errors import CalibrationError
 
 _TRIAL_GRIDS = ((5, 5), (12, 12), (28, 28))  # between them their smoothing suits every pitch
 _CONE = 0.5  # the slope within which one peak lies beyond another
+_FINE = 100  # crystals, from which a survey's smoothing hides no finer lattice
+_WHOLE = 0.7  # the worth, for each of its crystals, without which a grid is not fitted
 _MOST_FITTED = 2
 _NEARLY_AS_GOOD = 0.8  # of the best proposal's worth; a grid with less leaves peaks out
 
@@ -59,23 +60,25 @@ def _proposals(survey: Survey) -> Iterator[tuple[Lattice, int]]:
         if survey.image.sharp or min(lattice.span) == 1:  # any other flood's lattice can be grown
             yield lattice, worth
     for layered in (False, True):
-        yield from ((each.lattice, each.worth) for each in survey.lattices(layered, attempts=1))
+        yield from ((each.lattice, each.worth) for each in survey.lattices(layered, briefly=True))
 
 
 def read_grid(flood: NDArray[np.float32], tried: Survey | None = None) -> Reading:
     """The grid that the flood shows, other than one that has been `tried` already."""
     worths: dict[Lattice, int] = {}
-    surveys = [tried] if tried else []
-    for grid in _TRIAL_GRIDS:
-        if not any(survey.image.sharp for survey in surveys):  # sharp peaks show at any pitch
-            surveys.append(Survey(prepare(flood, grid)))
-    for lattice, worth in (each for survey in surveys for each in _proposals(survey)):
-        worths[lattice] = max(worth, worths.get(lattice, 0))
+    for survey in chain([tried] if tried else [], (Survey(prepare(flood, grid)) for grid in _TRIAL_GRIDS)):
+        for lattice, worth in _proposals(survey):
+            worths[lattice] = max(worth, worths.get(lattice, 0))
+        # Sharp peaks show at any pitch, and a lattice of about the size that was sought shows at its best.
+        found, sought = max(worths.values(), default=0), survey.lattice.size
+        if survey.image.sharp or (survey is tried and sought >= _FINE and found > sought / 2):
+            break
     most = max(worths.values(), default=0)
     for lattice in sorted(worths, key=lambda each: -worths[each])[:_MOST_FITTED]:
         if worths[lattice] <= _NEARLY_AS_GOOD * most or (tried and lattice == tried.lattice):
             break
-        fit = search.best_fit(Survey(prepare(flood, lattice)), None, Corrections(), search.BRIEF)
-        if not fit.verdict.doubts:
+        if worths[lattice] > _WHOLE * lattice.size and search.trusted_at_once(
+            Survey(prepare(flood, lattice))
+        ):
             return Reading(lattice, most)
     return Reading(None, most)

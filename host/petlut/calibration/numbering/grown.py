@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from petlut.calibration.model.lattice import MAX_SIDE, Ids, Lattice
-from petlut.calibration.numbering import growth, prior
+from petlut.calibration.numbering import growth, placing, prior
 from petlut.calibration.numbering.peaks import Peaks
 from petlut.support.arrays import Floats
 
@@ -32,23 +32,20 @@ class Grown:
         return 2 * self.found - self.nodes.size
 
     @cached_property
-    def centres(self) -> Floats:
-        placed = np.where(self.nodes[:, None] >= 0, self.peaks.points[self.nodes], np.nan)
-        return prior.completed(self.lattice, placed)
+    def found_centres(self) -> Floats:
+        """NaN where no peak was found."""
+        return np.where(self.nodes[:, None] >= 0, self.peaks.points[self.nodes], np.nan)
 
-    def moved_onto(self, lattice: Lattice, offset: Floats) -> Floats:
-        """Centres for `lattice`, in which this one's places lie `offset` further; NaN where none falls."""
-        ids = lattice.at(self.lattice.places + offset)
-        placed = (ids >= 0) & (self.nodes >= 0)
-        centres = np.full((lattice.size, 2), np.nan)
-        centres[ids[placed]] = self.centres[placed]
-        return centres
+    @cached_property
+    def centres(self) -> Floats:
+        return prior.completed(self.lattice, self.found_centres)
 
     def placings(self, lattice: Lattice) -> Iterator[Floats]:
         """The ways of moving it onto `lattice` near the middle that keep the most peaks."""
         middle = np.rint(2 * (lattice.places.mean(axis=0) - self.lattice.places.mean(axis=0))) / 2
         nudges = sorted(np.ndindex(3, 3), key=lambda nudge: np.abs(np.subtract(nudge, 1)).sum())
-        ways = [self.moved_onto(lattice, middle + np.subtract(nudge, 1) / 2) for nudge in nudges]
+        offsets = middle + np.subtract(nudges, 1) / 2
+        ways = [placing.moved_onto(self.lattice, self.found_centres, lattice, each) for each in offsets]
         missing = [np.isnan(way).sum() for way in ways]
         return (way for way, lost in zip(ways, missing, strict=True) if lost == min(missing) < way.size)
 

@@ -61,6 +61,14 @@ def corners(lattice: Lattice) -> Ids:
     return np.concatenate([ids[[0, -1]][:, [0, -1]].ravel() for ids in lattice.ids])
 
 
+@lru_cache(maxsize=16)
+def from_corners(lattice: Lattice) -> Ids:
+    """(pairs, 2): each corner of a layer, and the crystal that lies diagonally inside it."""
+    outer = [ids for ids in lattice.ids if min(ids.shape) > 2]
+    pairs = [(ids[::r, ::c][0, 0], ids[::r, ::c][1, 1]) for ids in outer for r in (1, -1) for c in (1, -1)]
+    return np.array(pairs, np.intp).reshape(-1, 2)
+
+
 def steps(lattice: Lattice, centres: Floats, pitch: Floats) -> tuple[Floats, Floats]:
     """The local step from column to column and from row to row. A lone line steps sideways by `pitch`."""
     near, found = window(lattice), []

@@ -18,6 +18,13 @@ def nearest_of(points: Floats, others: Floats) -> Ids:
     return np.argmin((others * others).sum(axis=1) - 2 * points @ others.T, axis=1)
 
 
+def moved_onto(source: Lattice, centres: Floats, lattice: Lattice, offset: Floats) -> Floats:
+    """The `centres` of `source` on `lattice`, where their places lie `offset` further; NaN elsewhere."""
+    ids, moved = lattice.at(source.places + offset), np.full((lattice.size, 2), np.nan)
+    moved[ids[ids >= 0]] = centres[ids >= 0]
+    return moved
+
+
 def by_equal_counts(image: Image) -> Floats:
     """Centres that give every crystal the same counts: each band of the flood is cut at its quantiles."""
 

@@ -1,34 +1,40 @@
 """The default method: fit from one start after another until a numbering holds."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from petlut.calibration.numbering import em, neighbours, placing, prior
-from petlut.calibration.numbering.cleaning import Image, prepare, quantiles
+from petlut.calibration.numbering import em, neighbours, prior, repairs
+from petlut.calibration.numbering.guidance import guided_starts
 from petlut.calibration.numbering.marks import Marks
 from petlut.calibration.numbering.starts import Survey
-from petlut.calibration.quality.evidence import Sheet
-from petlut.calibration.quality.verdict import Verdict, judge
+from petlut.calibration.quality.evidence import Sheet, evenly_lit, fairly_lit
+from petlut.calibration.quality.verdict import Verdict, doubting_the_dead, judge
 from petlut.calibration.result import Calibration, Corrections
 from petlut.support.arrays import Floats, Mask
 
 # The counts of each crystal that weigh against the priors; more would let the model's faults decide.
 _DECIDING = 50
 _COUNT_SPREAD = 0.25  # of the logarithm, between neighbours
+_ODD_COUNTS = 6  # the tails of that spread are those of Student's t with about this many degrees of freedom
 _DEAD_COST = 8
+_DARK_LINE_COST = 5  # for each crystal of a line that is dead as a whole, which has a single cause
 _FAULT_COST = 3
+_SIGN_OF_LIFE = 0.02  # gain in log density, for each count of one crystal
 _SAME = 0.25  # pitches within which two fits agree
-_ASTRAY = 0.5  # pitches from a pin at which a start disagrees with it
 
-# How many EM iterations may be spent before no further start is tried, on a block of `_USUAL_SIZE` crystals.
-# Smaller blocks get more, because theirs are quick.
-THOROUGH, BRIEF = 130, 15
-_USUAL_SIZE = 256
+# The work that may be done before no further start is tried, in EM iterations on a block of the usual size.
+# It is counted and not timed, so that equal inputs give equal tables.
+_THOROUGH, _BRIEF = 100, 35
+_USUAL_BINS, _USUAL_CRYSTALS = 256 * 256, 256
+_OVERHEAD = 0.15  # the share of such an iteration that does not grow with the bins
+_JUDGING = 4  # iterations' worth
+_FEWEST_ITERATIONS = 20
+_MOST_SHIFTS = 4
 
 # Shares of the crystals.
+_MOST = 0.75
 _MUCH_MERGING = 0.06
 _FEW = 0.02
 _NEXT_TO_NONE = 0.01
@@ -48,12 +54,20 @@ class Candidate:
     @cached_property
     def score(self) -> float:
         """A log posterior for each crystal: a good fit, a smooth lattice, and counts like the neighbours'."""
-        odd_counts = np.minimum(
-            np.log(self.sheet.relative_counts()) ** 2 / (2 * _COUNT_SPREAD**2), _DEAD_COST
-        )
+        odd = np.log(self.sheet.relative_counts()) / _COUNT_SPREAD
+        on_line = neighbours.on_line(self.sheet.lattice)
+        dead = np.where((on_line @ self.sheet.live == 0) @ on_line, _DARK_LINE_COST, _DEAD_COST)
+        odd_counts = np.where(self.sheet.live, _ODD_COUNTS / 2 * np.log1p(odd**2 / _ODD_COUNTS), dead)
         faults = _FAULT_COST * self.verdict.contradicted
         roughness = prior.roughness(self.sheet.lattice, self.sheet.centres / self.sheet.pitch)
         return float(_DECIDING * self.fit.likelihood - roughness / 2 - (odd_counts + faults).mean())
+
+    @property
+    def fills_its_grid(self) -> bool:
+        """Whether the flood has peaks and counts for just these crystals, whatever else is in doubt."""
+        faults = len(self.verdict.strays) + (~self.sheet.live).sum()
+        whole = self.verdict.seen.mean() > _MOST and faults <= _FEW * self.sheet.lattice.size
+        return bool(whole and not self.verdict.flat and fairly_lit(self.sheet))
 
     def agrees_with(self, other: "Candidate") -> bool:
         return bool(np.abs((self.sheet.centres - other.sheet.centres) / self.sheet.pitch).max() < _SAME)
@@ -79,69 +93,92 @@ def _as_good_as_any(best: Candidate, starts: int) -> bool:
     return starts > 1 and bool(best.verdict.contradicted.mean() < _NEXT_TO_NONE)
 
 
-def _spent(candidates: list[Candidate], effort: int) -> bool:
-    return sum(each.fit.iterations for each in candidates) >= effort
+class _Search:
+    """Fits and repairs, for as long as the effort lasts."""
+
+    def __init__(self, survey: Survey, marks: Marks, effort: int) -> None:
+        self.survey, self.marks = survey, marks
+        self.effort = effort * max(1, survey.lattice.size / _USUAL_CRYSTALS)
+        self.iteration = _OVERHEAD + (1 - _OVERHEAD) * survey.image.counts.size / _USUAL_BINS
+
+    @property
+    def spent(self) -> bool:
+        return self.effort <= 0
+
+    def fit(self, start: Floats, revived: Mask | None = None, hasty: bool = False) -> Candidate:
+        """A `hasty` fit is given up after a brief effort, settled or not."""
+        most = (
+            min(max(int(_BRIEF / self.iteration), _FEWEST_ITERATIONS), em.MAX_ITERATIONS) if hasty else None
+        )
+        fit = em.fit(self.survey.image, start, self.marks, revived, most)
+        self.effort -= (fit.iterations + _JUDGING) * self.iteration
+        return Candidate.of(fit, self.survey, self.marks)
+
+    def renumbered(self, candidate: Candidate) -> Candidate:
+        """`candidate` with its lines shifted, for as long as that makes it more probable."""
+        for _ in range(_MOST_SHIFTS):
+            sheet, verdict = candidate.sheet, candidate.verdict
+            start = repairs.shifted(
+                sheet, verdict.faint & ~self.marks.vouched, verdict.strays, verdict.doubled
+            )
+            starts = [each for each in (start, verdict.slipped) if each is not None and not self.spent]
+            better = next((each for each in map(self.fit, starts) if each.score > candidate.score), None)
+            if better is None:
+                break
+            candidate = better
+        return candidate
+
+    def with_proven_dead(self, candidate: Candidate) -> Candidate:
+        """A crystal is dead only if, given the counts nearby, it dies again or merely splits a neighbour."""
+        sheet, suspects = candidate.sheet, candidate.verdict.unproven & ~self.marks.vouched
+        if not suspects.any() or (self.spent and candidate.verdict.doubts):
+            return candidate
+        other = self.fit(repairs.revived(sheet, suspects, self.survey.image, candidate.fit.density), suspects)
+        found = suspects & ~sheet.live & other.sheet.live & ~other.verdict.fused
+        gain = (other.fit.likelihood - candidate.fit.likelihood) * sheet.lattice.size
+        if not found.any() or gain < _SIGN_OF_LIFE:
+            return _most_probable([candidate, other])
+        if (
+            other.score > candidate.score
+            or not (other.verdict.contradicted & ~candidate.verdict.contradicted).any()
+        ):
+            return other
+        return replace(candidate, verdict=doubting_the_dead(candidate.verdict, found))
 
 
-def carried_over(like: Calibration, image: Image) -> Iterator[Floats]:
-    """The centres of `like` where they were, and then moved as the flood's quantiles have moved."""
-    yield image.from_flood(like.centres * np.divide(image.flood_shape, like.flood.shape)[::-1])
-    if not like.flood.any():  # an imported table may have none
-        return
-    old, shares = prepare(like.flood, like.lattice), np.linspace(0.01, 0.99, 9)
-    moved = old.from_flood(like.centres)
-    for axis in (0, 1):
-        before, after = (quantiles(each.counts.sum(axis=axis), shares) for each in (old, image))
-        moved[:, axis] = np.polyval(np.polyfit(before, after, 2), moved[:, axis])
-    yield moved
-
-
-def _guided_starts(survey: Survey, like: Calibration | None, marks: Marks) -> Iterator[Floats]:
-    """Starts numbered by an earlier table, if it agrees with the pins, and then by the pins."""
-    if like:
-        for start in carried_over(like, survey.image):
-            if not (np.abs(start - marks.pins) > _ASTRAY * survey.image.pitch).any():
-                yield start
-    if marks.pinned.any():
-        yield from survey.through(marks.pins)
+def trusted_at_once(survey: Survey) -> bool:
+    """Whether the first start, soon and without repairs, gives a fit that raises no doubt of its grid."""
+    candidate = _Search(survey, Marks.none(survey.image), _BRIEF).fit(next(survey.starts()), hasty=True)
+    return not candidate.verdict.doubts and evenly_lit(candidate.sheet)
 
 
 def best_fit(
-    survey: Survey, like: Calibration | None, corrections: Corrections, effort: int = THOROUGH
+    survey: Survey, like: Calibration | None, corrections: Corrections, editing: bool = False
 ) -> Candidate:
+    """While `editing`, `like` is a fit of this same flood and a person waits, so less is tried."""
     marks, candidates = Marks.of(corrections, survey.image), []
-    effort = round(effort * max(1, _USUAL_SIZE / survey.lattice.size) ** 0.5)
-
-    def tried(start: Floats, revived: Mask | None = None) -> Candidate:
-        candidates.append(Candidate.of(em.fit(survey.image, start, marks, revived), survey, marks))
-        return candidates[-1]
+    search = _Search(survey, marks, _BRIEF if editing else _THOROUGH)
 
     doubted = like.crystals.doubtful if like else np.zeros(survey.lattice.size, bool)
     excused = np.asarray(doubted[neighbours.window(survey.lattice)].any(axis=1))
-    for start in _guided_starts(survey, like, marks):
-        if _given_numbering_stands(tried(start), excused, marks):
-            return candidates[-1]
+    for rivals in guided_starts(survey, like, marks):
+        candidates.append(
+            _most_probable([search.fit(start, hasty=editing and len(rivals) > 1) for start in rivals])
+        )
+        if _given_numbering_stands(candidates[-1], excused, marks):
+            return search.with_proven_dead(candidates[-1])
+        if editing and search.spent:
+            return search.with_proven_dead(_most_probable(candidates))
 
+    search, proven = _Search(survey, marks, _THOROUGH), []
     for starts, start in enumerate(survey.starts(), len(candidates) + 1):
-        latest = tried(start)
-        if (shifted := _shifted(latest, marks)) is not None:
-            latest = _most_probable([latest, tried(shifted)])
-        if (suspects := latest.verdict.unproven & ~marks.vouched).any():
-            tried(latest.sheet.centres, suspects)
-        best = _most_probable(candidates)
-        if _beyond_doubt(best) or _as_good_as_any(best, starts) or _spent(candidates, effort):
+        candidates.append(search.renumbered(search.fit(start)))
+        while (best := _most_probable(candidates)) not in proven:
+            proven.append(search.with_proven_dead(best))
+            candidates[candidates.index(best)] = proven[-1]
+        if _beyond_doubt(best) or _as_good_as_any(best, starts) or search.spent:
             break
     return _most_probable(candidates)
-
-
-def _shifted(candidate: Candidate, marks: Marks) -> Floats | None:
-    """Lines shifted so that crystals without a peak meet peaks without a crystal, if the lattice holds."""
-    sheet, strays, spare = candidate.sheet, candidate.verdict.strays, candidate.verdict.faint & ~marks.vouched
-    if not (spare.any() and len(strays)):
-        return None
-    centres = placing.snapped(sheet.lattice, sheet.centres, np.concatenate([sheet.centres[~spare], strays]))
-    before, after = (prior.roughness(sheet.lattice, each / sheet.pitch) for each in (sheet.centres, centres))
-    return centres if after < 2 * before + 1 else None
 
 
 def _most_probable(candidates: list[Candidate]) -> Candidate:

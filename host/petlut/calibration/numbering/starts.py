@@ -23,8 +23,6 @@ _FITS_TRIED = 3
 _MISFITS_TRIED = 2
 _LEAST_GROWN = 0.6  # of the grid's rows and columns, for a lattice to be stretched to it
 _ABOUT_AS_MANY = 0.2  # by how much the peaks may differ in number from the crystals
-_LEAST_PLACED = 0.3  # of the crystals, for the rest to be placed from them
-_UNPINNED_PRECISION = 0.3  # in 1 / pitch²: how hard free centres resist following the pins
 _SAME_START = 0.05  # pitches
 
 
@@ -59,9 +57,9 @@ class Survey:
     def clear_peaks(self) -> int:
         return max(int((self.peaks(scale).clarity > CLEAR).sum()) for scale in self.scales[:2])
 
-    def lattices(self, layered: bool, attempts: int = grown.ATTEMPTS) -> Iterator[Grown]:
-        for attempt in range(attempts):
-            for scale in self.scales:
+    def lattices(self, layered: bool, briefly: bool = False) -> Iterator[Grown]:
+        for attempt in range(1 if briefly else grown.ATTEMPTS):
+            for scale in self.scales[: 2 if briefly else None]:
                 if (key := (scale, attempt, layered)) not in self._grown:
                     grow = grown.two_layers if layered else grown.one_layer
                     self._grown[key] = grow(self.peaks(scale), self.image.pitch, attempt)
@@ -86,8 +84,13 @@ class Survey:
             key = len(each.peaks.points), each.found
             if each.lattice.span == self.lattice.span and key not in tried and len(tried) < _FITS_TRIED:
                 tried.add(key)
-                for way in islice(each.placings(self.lattice), 1):
-                    yield prior.completed(self.lattice, way)
+                if each.lattice == self.lattice:
+                    yield each.centres
+                else:  # the same layers, given in the other order
+                    yield from self._placed(each, 1)
+
+    def _placed(self, found: Grown, ways: int) -> Iterator[Floats]:
+        return (prior.completed(self.lattice, way) for way in islice(found.placings(self.lattice), ways))
 
     def _mended(self) -> Iterator[Floats]:
         """The best lattices of other sizes, cut or stretched. For two layers, also one that grew alone."""
@@ -99,9 +102,7 @@ class Survey:
             if (np.array(each.lattice.span) < _LEAST_GROWN * np.array(self.lattice.span)).any():
                 continue
             if self.lattice.layered:
-                yield from (
-                    prior.completed(self.lattice, way) for way in islice(each.placings(self.lattice), 2)
-                )
+                yield from self._placed(each, 2)
             else:
                 sheet, found = each.lattice.split(each.centres)[0], each.lattice.split(each.nodes >= 0)[0]
                 yield placing.resized(self.image, sheet, found)
@@ -110,9 +111,7 @@ class Survey:
                 grown.one_layer(self.peaks(scale), self.image.pitch * np.sqrt(2), 0) for scale in self.scales
             )
             for each in islice((g for g in alone if g and g.lattice.span in self.lattice.layers), 1):
-                yield from (
-                    prior.completed(self.lattice, way) for way in islice(each.placings(self.lattice), 2)
-                )
+                yield from self._placed(each, 2)
 
     def _by_order(self) -> Iterator[Floats]:
         """The peaks in their order. A sharp flood shows their counts, and so which are merged crystals."""
@@ -138,18 +137,3 @@ class Survey:
         if (1 - _ABOUT_AS_MANY) * count <= len(peaks.points) <= (1 + _ABOUT_AS_MANY) * count + 1:
             yield placing.snapped(self.lattice, even, peaks.points[np.argsort(-peaks.clarity)[:count]])
         yield even
-
-    def through(self, pins: Floats) -> Iterator[Floats]:
-        """Lattices numbered by the `pins`, which are NaN where there is none."""
-        pinned = ~np.isnan(pins[:, 0])
-        for each in sorted(self.lattices(self.lattice.layered), key=lambda g: -g.worth)[:1]:
-            # Each pin says by how much the grown numbering is off; most pins decide, the rest overrule.
-            nearest = placing.nearest_of(pins[pinned], each.centres)
-            offsets = self.lattice.places[pinned] - each.lattice.places[nearest]
-            choices, votes = np.unique(offsets, axis=0, return_counts=True)
-            centres = each.moved_onto(self.lattice, choices[np.argmax(votes)])
-            if (~np.isnan(centres)).mean() >= _LEAST_PLACED:
-                yield prior.completed(self.lattice, centres)
-        even = placing.by_equal_counts(self.image)
-        precision = np.where(np.isnan(pins), _UNPINNED_PRECISION, prior.FIXED)
-        yield even + prior.smoothed(self.lattice, np.nan_to_num(pins - even), precision)

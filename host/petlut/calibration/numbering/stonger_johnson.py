@@ -84,7 +84,7 @@ def fit(flood: NDArray[np.float32], start: Floats) -> em.Fit:
             break
     mixture = Mixture((flood.shape[0], flood.shape[1]), gaussians * by ** np.array([0, 1, 1, 2, 2, 2]))
     dead = mixture.weights < em.DEAD * np.median(mixture.weights)
-    return em.Fit(mixture, dead, likelihood, done, converged=done < _MAX_ITERATIONS)
+    return em.Fit(mixture, dead, likelihood, done, done < _MAX_ITERATIONS, density)
 
 
 def downsampled(flood: NDArray[np.float32], factor: int, noise_floor: float) -> NDArray[np.float32]:

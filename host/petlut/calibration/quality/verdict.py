@@ -4,18 +4,19 @@ A numbering is right when each peak has one crystal, each crystal one peak, and 
 regular. Every way of going wrong breaks one of these, and the crystals where it breaks are the ones in doubt.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
 
 from petlut.calibration.model.lattice import Lattice
-from petlut.calibration.numbering import neighbours
+from petlut.calibration.numbering import neighbours, prior
 from petlut.calibration.numbering.marks import Marks
 from petlut.calibration.numbering.peaks import CLEAR
 from petlut.calibration.numbering.starts import Survey
 from petlut.calibration.quality import evidence
 from petlut.calibration.quality.evidence import Sheet
+from petlut.calibration.quality.slips import find_slips
 from petlut.support.arrays import Floats, Mask
 from petlut.support.sentences import listed
 
@@ -32,10 +33,14 @@ class Verdict:
     remarks: list[str]
     doubtful: Mask
     contradicted: Mask  # doubtful because the flood speaks against them, not for want of evidence
+    seen: Mask  # has a peak of its own
     merged: Mask
+    fused: Mask
+    doubled: Mask  # may hold the counts of a crystal that seems dead
     faint: Mask  # dead, or weak and without a peak
     unproven: Mask  # faint where that may only be a bad start: at the edge, or beside a doubled crystal
     strays: Floats  # (peaks, 2) that belong to no crystal, in bins of the image
+    slipped: Floats | None  # the centres of a more regular numbering of the same peaks
     flat: bool  # no valleys
 
 
@@ -82,16 +87,20 @@ def judge(sheet: Sheet, survey: Survey, marks: Marks, converged: bool) -> Verdic
     clarity = np.max([each.clarity for each in matches], axis=0)
     _, strays, beside_strays = max(matches, key=lambda each: (each.clarity > CLEAR).sum())
     seen, dead = clarity > 0, ~sheet.live
-    in_rows, in_cols, fused = evidence.merging(sheet, survey.detail)
+    in_rows, in_cols, fused, squeezed = evidence.merging(sheet, survey.detail)
     merged = in_rows | in_cols
     faint = dead | (~seen & (sheet.relative_counts() < _FAINT))
     doubled = evidence.doubled(sheet, dead & ~vouched)
+    grain = sheet.pitch * survey.image.grain
+    slips = find_slips(lattice, sheet.centres / grain, dead, marks.pinned | marks.dead)
+    slipped = None if slips.better is None else prior.completed(lattice, slips.better * grain)
     unproven = faint & neighbours.flagged(doubled, near[:, neighbours.CROSS], beyond=True).any(axis=1)
 
-    irregular = evidence.irregular(sheet, merged)
+    irregular = evidence.irregular(sheet, merged & ~marks.pinned)
     contradicted = beside_strays | irregular | ((doubled | fused) & ~vouched)
 
     doubts = _Doubts(lattice)
+    doubts.about_crystals("The lattice is out of shape at the pin of {}.", irregular & marks.pinned)
     doubts.about_much_of_lines(
         "Merged, and told apart only by their counts: {}.", in_rows & ~vouched, in_cols & ~vouched
     )
@@ -102,9 +111,16 @@ def judge(sheet: Sheet, survey: Survey, marks: Marks, converged: bool) -> Verdic
     )
     doubts.about_crystals("A peak that belongs to no crystal lies beside {}.", beside_strays)
     doubts.about_crystals("The lattice is out of shape at {}.", irregular)
-    doubts.about_crystals("A neighbour that seems dead may be hidden in {}.", doubled & ~vouched)
-    doubts.about_crystals("Too close to be told apart: {}.", fused & ~vouched)
+    doubts.about_crystals("A crystal that seems dead may be hidden in {}.", doubled & ~vouched)
+    doubts.about_crystals("Too close to be told apart: {}.", (fused | squeezed) & ~vouched)
     doubts.about_crystals("Faint, and without a peak: {}.", faint & sheet.live & ~vouched)
+    doubts.about_crystals("The gap of a dead crystal could lie at any of {}.", slips.unsure)
+    doubts.about_crystals(
+        "A clear peak shows where {} is marked dead.", evidence.lit(sheet, marks.dead, survey.peaks())
+    )
+    doubts.about_crystals(
+        "No peak lies at the pin of {}.", evidence.adrift(sheet, marks, seen, survey.detail)
+    )
     patch = neighbours.flagged(unseen, near).mean(axis=1) > 0.5
     doubts.about_crystals("No peaks can be told apart around {}.", patch)
     if (dead & ~vouched).sum() > max(1, _MOST_DEAD * dead.size):
@@ -121,5 +137,23 @@ def judge(sheet: Sheet, survey: Survey, marks: Marks, converged: bool) -> Verdic
     noted = (("Dead", dead), ("Merged", merged & ~doubts.crystals))
     remarks = [f"{name}: {listed('crystal', mask)}." for name, mask in noted if mask.any()]
     return Verdict(
-        doubts.sentences, remarks, doubts.crystals, contradicted, merged, faint, unproven, strays, flat
+        doubts.sentences,
+        remarks,
+        doubts.crystals,
+        contradicted,
+        seen,
+        merged,
+        fused,
+        doubled,
+        faint,
+        unproven,
+        strays,
+        slipped,
+        flat,
     )
+
+
+def doubting_the_dead(verdict: Verdict, crystals: Mask) -> Verdict:
+    """`verdict`, with a doubt of dead `crystals` that another fit has found counts for."""
+    sentence = f"The flood fits as well without {listed('crystal', crystals)} being dead."
+    return replace(verdict, doubts=[*verdict.doubts, sentence], doubtful=verdict.doubtful | crystals)

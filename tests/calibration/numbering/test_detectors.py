@@ -1,0 +1,175 @@
+"""Light-sharing arrays, two layers, and what else labs' floods hold beyond a tube block's."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import petlut
+from petlut.calibration.numbering.grids import UnclearGridError
+from petlut.calibration.numbering.ordering import by_order
+from petlut_sim.detector import make_block
+from petlut_sim.families import FAMILIES
+
+
+def misnumbered(result, block):
+    x, y = (block.centres() * len(result.table) / 256).astype(int).T
+    return np.flatnonzero((result.table[y, x] != np.arange(len(x))) & block.live).tolist()
+
+
+def killed(block, crystals):
+    return replace(block, efficiency=block.efficiency * ~np.isin(np.arange(block.lattice.size), crystals))
+
+
+@pytest.fixture(scope="module")
+def layers():
+    block = make_block(FAMILIES["layers8"].with_grid("6x6+5x5"), 2)
+    return block, block.flood(120_000)
+
+
+@pytest.fixture(scope="module")
+def tubes():
+    block = make_block("bgo8", 3)
+    return block, block.flood(200_000)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_peaks_are_numbered_by_their_order_whatever_the_gaps(seed):
+    rng, lattice = np.random.default_rng(seed), petlut.Lattice.of("10x8")
+    xs, ys = ((rng.uniform(0.8, 1.2, n) * np.resize([1.8, 0.18], n)).cumsum() for n in (8, 10))
+    x, y = xs[lattice.col], ys[lattice.row]
+    points = np.column_stack([x + 0.04 * y + 0.005 * (y - 5) ** 2, y - 0.04 * x]) + rng.normal(
+        0, 0.01, (80, 2)
+    )
+    shown = rng.permutation(80)[:78]
+    assert by_order(lattice, points[shown])[shown].tolist() == list(range(78))
+
+
+def test_a_corner_whose_peak_is_one_bin_is_not_taken_for_a_hot_bin():
+    block = make_block(replace(FAMILIES["sipm8"], light_spread=(0.17, 0.18)), 11)
+    flood = block.flood(100_000)
+    assert flood[0, 0] > 15 * max(flood[0, 1], flood[1, 0])
+    result = petlut.calibrate(flood, "8x8")
+    assert (result.status, result.reason, misnumbered(result, block)) == ("ok", "", [])
+
+
+def test_streaks_between_clusters_go_to_the_crystals_that_they_leave():
+    block = make_block(replace(FAMILIES["sipm8"], pile_up=0), 1)
+    events = block.events(150_000)
+    x, y, _ = block.readout.positions(events.charges, 9)
+    table = petlut.calibrate(block.flood(150_000, seed=1, bits=9), "8x8").table
+    assert np.mean(table[y, x] != events.crystal) < 0.04
+
+
+def test_merged_edge_pairs_on_sipms_are_split_by_their_counts():
+    family = replace(FAMILIES["sipm12"], crystals_per_sensor=4, light_spread=(0.27, 0.27), photons=1200)
+    block = make_block(family, 0)
+    result = petlut.calibrate(block.flood(200_000, bits=9), "12x12")
+    assert result.status == "review" and not result.crystals.dead.any()
+    assert np.abs(result.centres - block.centres(9)).max() < 2
+
+
+@pytest.mark.parametrize("grid", ["4x4+5x5", "5x5+5x5", "4x6+3x5"])
+@pytest.mark.parametrize("contrast", [3, 1 / 3])
+def test_either_layer_may_be_the_larger_or_the_brighter(grid, contrast):
+    block = make_block(replace(FAMILIES["layers8"].with_grid(grid), layer_contrast=1), 1)
+    block = replace(block, efficiency=block.efficiency * contrast**block.lattice.layer)
+    result = petlut.calibrate(block.flood(80_000), grid)
+    assert (result.status, result.reason, misnumbered(result, block)) == ("ok", "", [])
+
+
+def test_one_layer_of_two_is_never_ok_and_the_whole_grid_is_named(layers):
+    result = petlut.calibrate(layers[1], "6x6")
+    assert result.status == "review" and "try --grid 6x6+5x5." in result.reason
+
+
+def test_two_layers_take_pins_and_an_earlier_table_but_not_the_papers_method(layers):
+    block, flood = layers
+    pins = petlut.Corrections({40: tuple(block.centres()[40])})
+    pinned = petlut.calibrate(flood, block.lattice, corrections=pins)
+    again = petlut.calibrate(block.flood(60_000, seed=1), like=pinned)
+    assert (pinned.status, again.status, misnumbered(again, block)) == ("ok", "ok", [])
+    with pytest.raises(petlut.InputError, match="two layers"):
+        petlut.calibrate(flood, block.lattice, method="gmm")
+
+
+@pytest.mark.parametrize("family", ["lyso9x6", "sipm12", "layers8"])
+def test_the_grid_is_read_from_a_clear_flood(family):
+    block = make_block(family, 5)
+    result = petlut.calibrate(block.flood(150_000, bits=9))
+    assert (result.lattice, result.status) == (block.lattice, "ok")
+
+
+def test_the_grid_is_asked_for_where_an_edge_line_may_be_two(tubes):
+    block = tubes[0]
+    bright = replace(block, efficiency=block.efficiency * np.where(block.lattice.row == 0, 1.7, 1))
+    for flood in (bright.flood(200_000), np.random.default_rng(0).poisson(20, (128, 128))):
+        with pytest.raises(UnclearGridError, match="--grid"):
+            petlut.calibrate(flood)
+
+
+@pytest.mark.parametrize("times", [3, 400])
+@pytest.mark.parametrize("edge", [np.s_[0], np.s_[:, -1], np.s_[-2:]])
+def test_overflow_along_an_edge_changes_nothing(tubes, times, edge):
+    spoilt = tubes[1].astype(float)
+    spoilt[edge] += times * spoilt.max()
+    result = petlut.calibrate(spoilt, "8x8")
+    assert (result.status, result.reason, misnumbered(result, tubes[0])) == ("ok", "", [])
+
+
+def test_a_centre_sits_on_the_head_of_a_comet():
+    block = make_block(replace(FAMILIES["comet8"], comet=0.06), 1)
+    events = block.events(300_000)
+    x, y, _ = block.readout.positions(events.charges)
+    floods = np.bincount(events.crystal.astype(int) << 16 | y << 8 | x, minlength=64 << 16).reshape(
+        64, 256, 256
+    )
+    result = petlut.calibrate(floods.sum(axis=0), "8x8")
+    heads = [ndimage.maximum_position(ndimage.gaussian_filter(1.0 * own, 1.5))[::-1] for own in floods[:8]]
+    assert np.linalg.norm(result.centres[:8] - 0.5 - heads, axis=1).mean() < 1.6
+
+
+@pytest.mark.parametrize("way", [0.4, 0.6])
+def test_a_faint_corner_on_its_neighbours_shoulder_is_alive_or_in_doubt(tubes, way):
+    block = tubes[0]
+    shares, efficiency = block.light_shares.copy(), block.efficiency.copy()
+    shares[0], efficiency[0] = (1 - way) * shares[0] + way * shares[9], 0.25 * efficiency[9]
+    block = replace(block, light_shares=shares, efficiency=efficiency)
+    result = petlut.calibrate(block.flood(300_000), "8x8")
+    if way < 0.5:
+        assert (result.status, result.reason, misnumbered(result, block)) == ("ok", "", [])
+    else:
+        assert "fits as well without crystal 0 being dead" in result.reason and result.crystals.doubtful[0]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_an_edge_row_does_not_slip_unnoticed_between_two_dead_crystals(seed):
+    family = replace(FAMILIES["warped10"].with_grid((4, 12)), bow=0.25, waves=1, swirl=1, photons=4000)
+    block = killed(make_block(family, seed), [1 + seed % 3, 11 - seed % 2])
+    result = petlut.calibrate(block.flood(40_000), block.lattice)
+    assert result.status == "review" or misnumbered(result, block) == []
+
+
+def test_a_pin_that_mends_one_place_does_not_renumber_the_block(tubes):
+    block, flood = tubes
+    swapped = petlut.calibrate(
+        flood,
+        "8x8",
+        corrections=petlut.Corrections({27: tuple(block.centres()[28]), 28: tuple(block.centres()[27])}),
+    )
+    assert "out of shape at the pin of crystals 27, 28." in swapped.reason
+    mended = petlut.calibrate(
+        flood, like=swapped, corrections=petlut.Corrections({27: tuple(block.centres()[27])})
+    )
+    assert (mended.status, misnumbered(mended, block)) == ("ok", [])
+
+
+def test_one_pin_renumbers_a_block_whose_dark_row_was_put_at_the_wrong_edge(tubes):
+    block = killed(tubes[0], range(8))
+    flood = block.flood(200_000)
+    wrong = petlut.calibrate(flood, "8x8", corrections=petlut.Corrections({19: tuple(block.centres()[27])}))
+    mended = petlut.calibrate(
+        flood, like=wrong, corrections=petlut.Corrections({27: tuple(block.centres()[27])})
+    )
+    assert (len(misnumbered(wrong, block)), misnumbered(mended, block)) == (56, [])
