@@ -148,6 +148,7 @@ def test_each_block_gets_its_own_table(tmp_path, table, saved):
 
 def test_a_missing_table_and_one_under_review_are_not_passed_over(cli, tmp_path, saved):
     np.save(events := tmp_path / "run.npy", interleaved({1: CHARGES[:500], 2: CHARGES[500:900]}))
+    saved("older_2")
     folder, output = saved("run_1").parent, tmp_path / "out.npy"
     outcome = cli("apply", folder, events, "-o", output)
     assert outcome.status == 3 and "without a table: 2" in outcome.err

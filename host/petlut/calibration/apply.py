@@ -1,9 +1,12 @@
 """Give recorded events their crystal, energy and window flag on the host, as a board would."""
 
+import logging
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +30,7 @@ from petlut.formats.inputs import open_events_as_before
 from petlut.formats.options import DEFAULTS, InputOptions
 from petlut.formats.recordings.blocks import AssemblyCheck
 from petlut.formats.recordings.chunks import Events, as_events, chunks_of
+from petlut.formats.recordings.compass import run_name
 from petlut.formats.recordings.writers import Records, check_suffix, common_type, write_records
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
@@ -35,6 +39,7 @@ from petlut.support.progress import progress
 # A table or its file; or for many blocks a folder of tables, or the tables by the block column's values.
 Tables = Calibration | PathLike | Mapping[Any, Calibration | PathLike]
 
+_MOST_LISTED = 5
 _SAMPLE_EVENTS = 1000
 _FEWEST_TO_JUDGE = 100  # events that can show their unit to be wrong
 
@@ -56,6 +61,20 @@ class Applied:
         self.invalid += tally.invalid
         self.identified += tally.identified
         self.in_window += tally.in_window
+
+    def warnings(self) -> list[str]:
+        sentences = (
+            ("Columns without one plain value for each event were left out: {}.", self.unread),
+            ("Tables without gains: {}. Their energies are 0, and their window is open.", self.without_gains),
+            ("Blocks without a table: {}. Their events are not identified.", self.without_table),
+            ("Tables under review: {}. Their crystals may be wrong; see `petlut review`.", self.under_review),
+        )
+        return [sentence.format(_listed(names)) for sentence, names in sentences if names]
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(names[:_MOST_LISTED]) + more
 
 
 def _named(tables: Tables) -> dict[str, Calibration | Path]:
@@ -79,14 +98,21 @@ def _ending(name: str) -> str:
 class _Answerer:
     """Finds each block's table, loads it once, and answers its events."""
 
-    def __init__(self, tables: Tables, bits: int | None, adc_bits: int | None) -> None:
+    def __init__(
+        self, tables: Tables, events: Events | PathLike, bits: int | None, adc_bits: int | None
+    ) -> None:
         self._tables, self._widths = _named(tables), (bits, adc_bits)
         self._alone = not (
             isinstance(tables, Mapping) or (isinstance(tables, str | os.PathLike) and Path(tables).is_dir())
         )
-        self._endings = {name: _ending(name) for name in self._tables}
+        path = events.path if isinstance(events, Recording) else events
+        stem = run_name(Path(path)) if isinstance(path, str | os.PathLike) else None
+        # If any tables were made from this very file, no other recording's may stand in for a missing one.
+        own = [name for name in self._tables if stem and f"{name}_".startswith(f"{stem}_")]
+        self._endings = {name: _ending(name) for name in own or self._tables}
+        self._first_name = stem if stem in own else next(iter(self._endings))
         self._lookups: dict[str | None, Lookup | None] = {}
-        self.first = self._table(next(iter(self._tables)))  # by which the events are opened
+        self.first = self._table(self._first_name)  # by which the events are opened
         self.applied = Applied()
 
     def _table(self, name: str) -> Calibration:
@@ -147,7 +173,7 @@ class _Answerer:
                 self.applied.without_table.append(str(block))
                 self._lookups[block] = None
                 return None
-            table = self.first if name == next(iter(self._tables)) else self._table(name)
+            table = self.first if name == self._first_name else self._table(name)
             lookup = Lookup.of(table, *self._widths)
             readout = self._readout_for(events, values, name, lookup.readout, table.energy is not None)
             self._lookups[block] = replace(lookup, readout=readout)
@@ -217,6 +243,12 @@ def _beside(others: Mapping[str, NDArray[Any]], answers: Records) -> Records:
     return records.view([*fields, *ANSWER.descr])
 
 
+def _joined(chunks: list[Records]) -> Records:
+    dtype = reduce(common_type, (chunk.dtype for chunk in chunks))
+    whole = [chunk.astype(dtype, copy=False).view(f"V{dtype.itemsize}") for chunk in chunks]
+    return np.concatenate(whole).view(dtype)
+
+
 def _opened(events: Events | PathLike, table: Calibration, options: InputOptions) -> Events:
     if isinstance(events, str | os.PathLike):
         return open_events_as_before(events, table.provenance.read_with, options.for_readout(table.readout))
@@ -243,20 +275,16 @@ def apply(
         events: an (N, channels) array, records, columns by name, a `Recording`, or a file.
         bits, adc_bits: the widths of the board to match, if they are not the table's own.
     """
-    answerer = _Answerer(tables, bits, adc_bits)
+    answerer = _Answerer(tables, events, bits, adc_bits)
     events = _opened(events, answerer.first, options)
     if isinstance(events, np.ndarray) and events.ndim:
         answers = np.empty(len(events), ANSWER)
-        for _ in answerer.records(events, answers):
-            pass
-        return answers
-    chunks = list(answerer.records(events)) or [np.empty(0, ANSWER)]
-    dtype = chunks[0].dtype
-    for chunk in chunks:
-        dtype = common_type(dtype, chunk.dtype)
-    return np.concatenate(
-        [chunk.astype(dtype, copy=False).view(f"V{dtype.itemsize}") for chunk in chunks]
-    ).view(dtype)
+        deque(answerer.records(events, answers), maxlen=0)
+    else:
+        answers = _joined(list(answerer.records(events)) or [np.empty(0, ANSWER)])
+    for warning in answerer.applied.warnings():
+        logging.getLogger(__name__).warning("%s", warning)
+    return answers
 
 
 def apply_to_file(
@@ -270,7 +298,7 @@ def apply_to_file(
 ) -> Applied:
     """Stream what `apply` returns to a .csv, .tsv, .npy, .parquet or .h5 file, atomically."""
     check_suffix(output)
-    answerer = _Answerer(tables, bits, adc_bits)
+    answerer = _Answerer(tables, events, bits, adc_bits)
     opened = _opened(events, answerer.first, options)
     if isinstance(opened, Iterator):
         raise InputError(

@@ -7,13 +7,10 @@ invalid, identified and in_window.
 import argparse
 import os
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 from petlut.cli import options
 from petlut.support.errors import Exit
-
-_MOST_LISTED = 5
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,12 +21,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--bits", type=int, metavar="N", help="coordinate bits of the board to match (default: the table's)")
     add("--adc-bits", type=int, metavar="N", help="its ADC bits (default: the table's)")
     options.add_inputs(parser, floods=False)
-
-
-def _warn(names: Sequence[str], what: str, consequence: str) -> None:
-    if names:
-        more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-        print(f"{what}: {', '.join(names[:_MOST_LISTED])}{more}. {consequence}".strip(), file=sys.stderr)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -43,10 +34,8 @@ def run(args: argparse.Namespace) -> int:
         f"{done.events:,} events: {done.identified:,} identified, {done.in_window:,} inside the energy "
         f"window, {done.invalid:,} invalid. Wrote {args.output}."
     )
-    _warn(done.unread, "Columns without one plain value for each event were left out", "")
-    _warn(done.without_gains, "Tables without gains", "Their energies are 0, and their window is open.")
-    _warn(done.without_table, "Blocks without a table", "Their events are not identified.")
-    _warn(done.under_review, "Tables under review", "Their crystals may be wrong; see `petlut review`.")
+    for warning in done.warnings():
+        print(warning, file=sys.stderr)
     if not done.identified:
         print("No event was identified. Check that the table is for this recording.", file=sys.stderr)
     return Exit.NOT_OK if done.without_table or done.under_review or not done.identified else Exit.DONE

@@ -155,6 +155,11 @@ def _continues(path: Path) -> bool:
     )
 
 
+def run_name(path: Path) -> str:
+    """The name of a file's recording, which for a file of one channel is that of its run."""
+    return _CHANNEL_IN_NAME.sub("", stem(path))
+
+
 def run_files(path: Path) -> list[list[Path]]:
     """The files that make one recording with `path`: for each channel's file, it and its continuations."""
     firsts = [path]
@@ -188,7 +193,7 @@ class CompassRecording(Recording):
             )
         blocks = (_BLOCK,) * (self._blocks > 1)
         roles = Roles(tuple(f"ch{k}" for k in range(width)), (_TIME, *blocks), blocks)
-        super().__init__(path, roles, _CHANNEL_IN_NAME.sub("", stem(path)))
+        super().__init__(path, roles, run_name(path))
         self._files, self._window_ns = run_files(path), options.coincidence_ns
         self._seen: Counter[tuple[int, int]] = Counter()  # hits on each board and channel
         self.flagged: Counter[str] = Counter()  # hits of the chosen channels in the last pass, by their flag
