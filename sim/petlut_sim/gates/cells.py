@@ -6,7 +6,7 @@ Memory that the netlist leaves undefined starts as noise. Multipliers are first 
 import json
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,7 @@ from petlut_sim.gates.circuit import Circuit, Net
 FLASH_CLOCK = "flash clock"  # The net of the ECP5's pin that no port names.
 _TAKE_APART = (
     "techmap -autoproc -map +/ice40/cells_sim.v top/t:SB_MAC16; select top; opt -nodffe -nosdff; wreduce; "
-    "techmap t:$*; opt -nodffe -nosdff; aigmap t:$*; opt_clean; select -clear"
+    "techmap; opt -nodffe -nosdff; aigmap; opt_clean; select -clear"
 )
 
 
@@ -176,18 +176,21 @@ def _ecp5_block_ram(circuit: Circuit, part: _Part) -> None:
 
 def _ice40_block_ram(circuit: Circuit, part: _Part) -> None:
     """256 words of 16 bits. In a narrower mode, high address bits choose among neighbouring bits."""
-    if (mode := part.number("READ_MODE")) != part.number("WRITE_MODE"):
-        raise PetlutError("The netlist uses an SB_RAM40_4K in a mode of which there is no model.")
-    words = np.concatenate([part.bits(f"INIT_{row:X}", 256) for row in range(16)]).reshape(256, 16)
-    reading = circuit.gate(lambda a, b: a & b, *part.pins("RE RCLKE"))
-    for first in range(0, 16, 1 << mode):
-        place, pin = circuit.stored(words[:, first:][:, : 1 << mode].T), first + (0, 0, 1, 3)[mode]
+    place = circuit.stored(np.concatenate([part.bits(f"INIT_{row:X}", 256) for row in range(16)]))
+
+    def lanes(mode: int, address: list[Net]) -> Iterator[tuple[int, list[Net]]]:
+        """Each data pin in use, and the address of its bit."""
+        for first in range(0, 16, 1 << mode):
+            fixed = [str(first >> k & 1) for k in range(mode, 4)]
+            yield first + (0, 0, 1, 3)[mode], [*address[8 : 8 + mode], *fixed, *address[:8]]
+
+    for pin, address in lanes(mode := part.number("WRITE_MODE"), part.nets["WADDR"]):
         masked = "0" if mode else part.nets["MASK"][pin]
         writing = circuit.gate(lambda a, b, masked: a & b & ~masked, *part.pins("WE WCLKE"), masked)
-        circuit.write(place, part.nets["WADDR"][: 8 + mode], writing, part.nets["WDATA"][pin])
-        circuit.register(
-            circuit.look_up(place, part.nets["RADDR"][: 8 + mode]), reading, 0, part.nets["RDATA"][pin]
-        )
+        circuit.write(place, address, writing, part.nets["WDATA"][pin])
+    reading = circuit.gate(lambda a, b: a & b, *part.pins("RE RCLKE"))
+    for pin, address in lanes(part.number("READ_MODE"), part.nets["RADDR"]):
+        circuit.register(circuit.look_up(place, address), reading, 0, part.nets["RDATA"][pin])
 
 
 def _ice40_single_port_ram(circuit: Circuit, part: _Part) -> None:
@@ -210,7 +213,7 @@ def _pad(pad: str, inward: str, outward: str) -> Callable[[Circuit, _Part], obje
 
 
 _MODELS: dict[str, Callable[[Circuit, _Part], object]] = {
-    r"\$scopeinfo": lambda circuit, part: None,
+    r"\$scopeinfo|SB_GB_IO": lambda circuit, part: None,  # a note, and the clock's pin
     r"\$_NOT_": _logic(lambda a: ~a, "A", "Y"),
     r"\$_AND_": _logic(lambda a, b: a & b, "A B", "Y"),
     r"\$_DFF_P_": lambda circuit, part: circuit.register(part["D"], output=part["Q"]),

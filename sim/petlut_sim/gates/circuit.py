@@ -45,7 +45,7 @@ class Circuit:
         return output
 
     def write(self, place: int, address: Sequence[Net], enable: Net, bit: Net) -> None:
-        """A place may have one write."""
+        """No two writes may reach the same bit."""
         self.nodes.append(_Node(place, (*address, enable, bit), None))
 
     def gate(self, function: Callable[..., int], *inputs: Net, output: Net | None = None) -> Net:
