@@ -104,6 +104,11 @@ class Config:
         return self.description.layout
 
     @property
+    def serial(self) -> bool:
+        """Whether it takes one event at a time, as a relaxed design does to search its boundaries."""
+        return self.relaxed and self.max_grid is not None
+
+    @property
     def slots(self) -> Slots:
         return Slots(self.layout, self.flash_base or 0)
 

@@ -79,10 +79,12 @@ class Line:
 
     `line[name]` is that value at the current stage, delayed from the stage that named it. Only the first
     stage has an enable, which keeps all the others still between items and leaves the placer free.
+
+    A `serial` line holds one item at a time. Every register then keeps its value, and nothing is delayed.
     """
 
-    def __init__(self, m: Module, valid: ValueLike, **values: ValueLike) -> None:
-        self._m = m
+    def __init__(self, m: Module, valid: ValueLike, *, serial: bool = False, **values: ValueLike) -> None:
+        self._m, self._serial = m, serial
         self._valids = [Value.cast(valid)]
         self._values: dict[str, tuple[int, ValueLike]] = {}
         self.name(**values)
@@ -94,6 +96,10 @@ class Line:
     @property
     def valid(self) -> Value:
         return self._valids[-1]
+
+    @property
+    def first_valid(self) -> Value:
+        return self._valids[0]
 
     def name(self, **values: ValueLike) -> None:
         """Name values that belong to the current stage."""
@@ -117,10 +123,11 @@ class Line:
 
     def __getitem__(self, name: str) -> ValueLike:
         start, value = self._values[name]
-        for stage in range(start, self.stage):
+        for stage in () if self._serial else range(start, self.stage):
             value = self._register(name, value, stage)
         self.name(**{name: value})
         return value
 
     def _register(self, name: str, value: ValueLike, stage: int) -> Signal:
-        return registered(self._m, value, self._valids[0] if stage == 0 else 1, f"{name}_{stage + 1}")
+        enable = self._valids[stage] if stage == 0 or self._serial else 1
+        return registered(self._m, value, enable, f"{name}_{stage + 1}")

@@ -43,7 +43,8 @@ def centroid(sensors):
 # Neither side of the grid is a power of two, and the searches differ in length.
 BOUNDARIES = replace(TINY, name="boundaries", max_grid=(3, 7), tile_bits=6)
 XY = replace(TINY, name="xy", max_grid=(1, 4), readout=Circuit("xy"), saturation=False)
-CENTROID = replace(SMALL, name="centroid", max_grid=(6, 2), readout=centroid(5), relaxed=True)
+CENTROID = replace(SMALL, name="centroid", max_grid=(6, 2), readout=centroid(5))
+SERIAL = replace(SMALL, name="serial", max_grid=(3, 6), relaxed=True)
 CENTROID_64 = replace(TINY, name="centroid-64", adc_bits=12, readout=centroid(64))
 AXI = replace(SMALL, name="axi", max_grid=(2, 3), control="axi-lite")
 
@@ -72,7 +73,7 @@ def all_pass(outcomes):
 
 @pytest.mark.parametrize(
     "config",
-    [TINY, BOUNDARIES, slow(WIDE), slow(Config()), slow(CONFIGS["icebreaker"])],
+    [TINY, BOUNDARIES, slow(SERIAL), slow(WIDE), slow(Config()), slow(CONFIGS["icebreaker"])],
     ids=lambda c: c.name,
 )
 def test_pipeline(config, tmp_path):
@@ -84,7 +85,9 @@ def test_pipeline_of_another_readout(config, tmp_path):
     assert all_pass(run("pipeline", rom_core(config), config, tmp_path, "random|latency|edges|energies"))
 
 
-@pytest.mark.parametrize("config", [ODD, slow(CENTROID), slow(TINY), slow(BOUNDARIES)], ids=lambda c: c.name)
+@pytest.mark.parametrize(
+    "config", [ODD, slow(SERIAL), slow(CENTROID), slow(TINY), slow(BOUNDARIES)], ids=lambda c: c.name
+)
 def test_front_end(config, tmp_path):
     assert all_pass(run("frontend", front_end(config), config, tmp_path))
 
@@ -97,7 +100,8 @@ def test_axi(only, tmp_path):
 @pytest.mark.parametrize(
     ("design", "config"),
     [(front_end, ODD), (front_end, AXI), (front_end, replace(TINY, coord_bits=4))]
-    + [(rom_core, config) for config in (TINY, BOUNDARIES, XY, CENTROID)],
+    + [(rom_core, config) for config in (TINY, BOUNDARIES, XY, CENTROID)]
+    + [pytest.param(front_end, SERIAL, marks=pytest.mark.slow)],
 )
 def test_verilator_has_nothing_to_say(design, config, tmp_path):
     (tmp_path / "petlut.v").write_text(design(config))
@@ -171,6 +175,7 @@ def fault(name, *arguments, tier=pytest.mark.slow):
             "column", "pipeline", "every_bin", BOUNDARIES, "_pipeline_banks_column_starts", ">=", ">", tier=()
         ),
         fault("row", "pipeline", "every_bin", BOUNDARIES, "_pipeline_banks_row_starts", ">=", ">"),
+        fault("serial", "pipeline", "every_bin", SERIAL, "_pipeline_banks", " >= ", " > "),
         fault("xy", "pipeline", "edges", XY, "_pipeline_position", r" \+ ", " | "),
         fault("centroid", "pipeline", "edges", CENTROID, "_pipeline_position", r" \+ ", " | "),
         fault(

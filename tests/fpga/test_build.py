@@ -56,7 +56,7 @@ def smooth_image(layout):
         ("ulx3s-85f", {}, 125),
         ("ulx3s-85f", {"blocks": 16, "max_grid": (16, 16)}, 125),
         ("icebreaker", {}, 12),
-        ("icebreaker", {"blocks": 3, "max_grid": (8, 8)}, 12),
+        ("icebreaker", {"blocks": 7, "max_grid": (16, 16)}, 12),
     ],
     ids=str,
 )

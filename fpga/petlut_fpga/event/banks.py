@@ -14,6 +14,31 @@ from petlut_fpga.event.tables import Direct, Search
 from petlut_fpga.primitives import Line, within
 from petlut_fpga.ram import BAKED, thrifty_tile_bits
 
+_NUMBERING_CLOCKS = 2
+
+
+def bank_ports(config: Config) -> dict[str, wiring.Member]:
+    layout, bank = config.layout, ports.bank_number(config)
+    return {
+        "look_up": In(1),
+        "bank": In(bank),
+        "bin": In(range(layout.bins)),
+        "crystal": Out(layout.crystal_bits),
+        "gain": Out(layout.regions["gains"].bits),
+        "fetch": In(1),
+        "readout_bank": In(bank),
+        "bend_bank": In(bank),
+        "window_bank": In(bank),
+        "settings": Out(data.StructLayout({own.name: own.bits for own in layout.settings})),
+        "access": In(ports.access(layout)),
+        "access_bank": In(bank),
+    }
+
+
+def crystal_id(row: Value, column: Value, columns: Value) -> Value:
+    """As sums, since a multiplier's block would be slower for so few bits."""
+    return sum((Mux(one, columns << bit, 0) for bit, one in enumerate(row)), start=column)
+
 
 class Banks(wiring.Component):
     """`count` banks, of which the first start with `images`.
@@ -25,7 +50,7 @@ class Banks(wiring.Component):
 
     def __init__(self, config: Config, count: int, images: Sequence[BlockImage] = ()) -> None:
         self._layout = layout = config.layout
-        self._count, self._images, self._deep = count, images, not config.relaxed
+        self._count, self._images = count, images
         regions, gains = layout.regions, layout.regions["gains"]
         self._table: dict[str, Direct | Search]
         if layout.max_grid:
@@ -35,24 +60,10 @@ class Banks(wiring.Component):
             self._table = {"ids": Direct(config, regions["ids"], count, images, config.tile_bits)}
         tile_bits = thrifty_tile_bits(gains.bits, count * gains.words, config.tile_bits)
         self._gains = Direct(config, gains, count, images, tile_bits)
-        numbering = 2 * self._deep if layout.max_grid else 0
+        numbering = _NUMBERING_CLOCKS if layout.max_grid else 0
         self.latency = 1 + max(own.latency for own in self._table.values()) + numbering + self._gains.latency
-        bank = ports.bank_number(config)
-        super().__init__(
-            {
-                "look_up": In(1),
-                "bank": In(bank),
-                "bin": In(range(layout.bins)),
-                "crystal": Out(layout.crystal_bits),
-                "gain": Out(gains.bits),
-                "readout_bank": In(bank),
-                "bend_bank": In(bank),
-                "window_bank": In(bank),
-                "settings": Out(data.StructLayout({own.name: own.bits for own in layout.settings})),
-                "access": In(ports.access(layout)),
-                "access_bank": In(bank),
-            }
-        )
+        self.fetch_latency = 0
+        super().__init__(bank_ports(config))
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -119,10 +130,9 @@ class Banks(wiring.Component):
         column, row = (
             turn[name] if name in self._table else Const(0) for name in ("column_starts", "row_starts")
         )
-        turn.step_if(self._deep, row=row, column=column, columns=self.settings.columns)
-        shifted = (Mux(one, turn["columns"] << bit, 0) for bit, one in enumerate(turn["row"]))
-        turn.step_if(self._deep, crystal=sum(shifted, start=turn["column"])[: len(self.crystal)])
-        visit.wait(2 * self._deep)
+        turn.step(row=row, column=column, columns=self.settings.columns)
+        turn.step(crystal=crystal_id(turn["row"], turn["column"], turn["columns"])[: len(self.crystal)])
+        visit.wait(_NUMBERING_CLOCKS)
 
     def _settings(self, m: Module, visit: Line, columns_bank: Value) -> Value:
         """One small memory for each setting, so that an event gets all at once. Returns the visited word."""

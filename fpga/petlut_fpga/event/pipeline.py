@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.fifo import SyncFIFOBuffered
 from amaranth.lib.wiring import In, Out
@@ -14,6 +14,7 @@ from petlut_fpga.config import Config
 from petlut_fpga.event.banks import Banks
 from petlut_fpga.event.position import Position
 from petlut_fpga.event.scale import Scale
+from petlut_fpga.event.serial import SerialBanks
 from petlut_fpga.primitives import Line, registered, strobe
 
 # What an acquisition asks to be done with one event.
@@ -33,7 +34,8 @@ class Pipeline(wiring.Component):
     An event keeps the bank that `directory` gave it on entry, so a table changes between two events.
     Results leave in order, `latency` clocks after their events unless they are held back. Nothing stalls
     inside: `events.ready` falls while the result queue still has room for every event in flight. It also
-    falls for a clock to let in a replayed event, or when `access` has found no gap for 16 clocks.
+    falls for a clock to let in a replayed event, or when `access` has found no gap for 16 clocks. In a
+    `serial` configuration, it stays low until the event before has its result.
 
     `arrivals` shows each live event as it enters, and `marks` must follow it by two clocks. `departures`
     shows it again with its answer and those marks.
@@ -41,10 +43,10 @@ class Pipeline(wiring.Component):
 
     def __init__(self, config: Config, banks: int, images: Sequence[BlockImage] = ()) -> None:
         self._config = config
-        self._banks = Banks(config, banks, images)
+        self._banks = (SerialBanks if config.serial else Banks)(config, banks, images)
         self._position, self._scale = Position(config), Scale(config)
         parts = (self._position, self._banks, self._scale)
-        self.latency = _OWN_STAGES + sum(part.latency for part in parts)
+        self.latency = _OWN_STAGES + self._banks.fetch_latency + sum(part.latency for part in parts)
         self.access_latency = self._banks.latency + 1
         layout = config.layout
         super().__init__(
@@ -69,16 +71,21 @@ class Pipeline(wiring.Component):
         wiring.connect(m, wiring.flipped(self.access), banks.access)
         m.d.comb += banks.access_bank.eq(self.access_bank)
 
-        line = self._enter(m)
+        vacant = Signal(init=1) if self._config.serial else Const(1)
+        line = self._enter(m, vacant)
+        entering = line.first_valid
         self._locate(m, line)
         self._identify(m, line)
-        self._leave(m, line)
+        if self._config.serial:
+            m.d.sync += vacant.eq(line.valid | vacant & ~entering)
+            vacant = vacant & ~entering
+        self._leave(m, line, vacant)
         return m
 
-    def _enter(self, m: Module) -> Line:
+    def _enter(self, m: Module, vacant: Value) -> Line:
         live = self.events.ready
-        m.d.comb += self.replayed.ready.eq(~live)
-        line = Line(m, Mux(live, self.events.valid, self.replayed.valid))
+        m.d.comb += self.replayed.ready.eq(~live & vacant)
+        line = Line(m, Mux(live, self.events.valid, self.replayed.valid & vacant), serial=self._config.serial)
         event = Mux(live, self.events.payload.as_value(), self.replayed.payload.as_value())
         line.step(event=ports.event(self._config)(event), live=live)
         event = line["event"]
@@ -104,10 +111,16 @@ class Pipeline(wiring.Component):
         m.submodules.position = position = self._position
         layout, banks = self._config.layout, self._banks
         readout = [*layout.pedestals, *["corners"] * layout.has_corners]
-        m.d.comb += banks.readout_bank.eq(line["bank"])
+        m.d.comb += [banks.fetch.eq(line.valid), banks.readout_bank.eq(line["bank"])]
+        marks = self.marks
+        if banks.fetch_latency:
+            line.step()
+            line.step(marks=marks)
+            line.wait(banks.fetch_latency - 2)
+            marks = line["marks"]
         line.step(**{name: Mux(line["has_readout"], banks.settings[name], 0) for name in readout})
         # What only rides along shares one register a stage, which simulates faster than five.
-        fields = {name: line[name] for name in ("label", "live", "bank", "has_table")} | {"marks": self.marks}
+        fields = {name: line[name] for name in ("label", "live", "bank", "has_table")} | {"marks": marks}
         shapes = data.StructLayout({name: value.shape() for name, value in fields.items()})
         line.name(rider=shapes(Cat(fields.values())))
 
@@ -158,7 +171,7 @@ class Pipeline(wiring.Component):
             )
         )
 
-    def _leave(self, m: Module, line: Line) -> None:
+    def _leave(self, m: Module, line: Line, vacant: Value) -> None:
         rider, result = line["rider"], Cat(line["answer"], line["rider"].label)
         m.d.comb += [
             self.answers.valid.eq(line.valid & ~rider.live),
@@ -167,7 +180,8 @@ class Pipeline(wiring.Component):
             self.departures.payload.result.eq(result),
             self.departures.payload.marks.eq(rider.marks),
         ]
-        in_flight = line.stage + 3  # The level takes three more clocks to reach `events.ready`.
+        # The level takes three more clocks to reach `events.ready`.
+        in_flight = (1 if self._config.serial else line.stage) + 3
         depth = ((in_flight + 4) // _QUEUE_STEP + 1) * _QUEUE_STEP + 1
         m.submodules.queue = queue = SyncFIFOBuffered(width=len(result), depth=depth)
         m.d.comb += [
@@ -182,7 +196,7 @@ class Pipeline(wiring.Component):
         waited = Signal(range(_PATIENCE))
         m.d.sync += waited.eq(Mux(refused, waited + 1, 0))
         room = registered(m, queue.level < depth - in_flight, name="room")
-        m.d.sync += self.events.ready.eq(room & ~self.replayed.valid & (waited != _PATIENCE - 1))
+        m.d.sync += self.events.ready.eq(room & vacant & ~self.replayed.valid & (waited != _PATIENCE - 1))
 
         quiet_for = Signal(range(self.latency + 1), init=self.latency)
         with m.If(self.arrivals.valid):

@@ -75,7 +75,7 @@ class Search(wiring.Component):
 
     def __init__(self, config: Config, region: Region, banks: int, images: Sequence[BlockImage]) -> None:
         self._side_bits, side = config.coord_bits, config.layout.side
-        self._deep, self._banks = not config.relaxed, banks
+        self._banks = banks
         starts = [image.region(region.name).reshape(-1, side) for image in images]
         last = region.words // side
         self._levels: list[tuple[int, int, Ram]] = []
@@ -85,11 +85,9 @@ class Search(wiring.Component):
             init = [word for own in starts for word in own[held].ravel().tolist()]
             depth = banks * nodes * side
             tile_bits = thrifty_tile_bits(region.bits, depth, config.tile_bits)
-            self._levels.append(
-                (bit, nodes, Ram(region.bits, depth, tile_bits, init, relaxed=config.relaxed))
-            )
-        clocks = (ram.latency + self._deep * (1 + _uneven(nodes)) for _, nodes, ram in self._levels)
-        self.latency = self._deep + sum(clocks)
+            self._levels.append((bit, nodes, Ram(region.bits, depth, tile_bits, init)))
+        clocks = (ram.latency + 1 + _uneven(nodes) for _, nodes, ram in self._levels)
+        self.latency = 1 + sum(clocks)
         super().__init__(_members(config, region, 2 * self._side_bits, range(last + 1)))
 
     def elaborate(self, platform: object) -> Module:
@@ -98,8 +96,7 @@ class Search(wiring.Component):
         # A visit takes the path to its own boundary, whatever the boundaries on the way say.
         path = Mux(self.visit, self.offset[bits:] + 1, 0)[: len(self.found)]
         line = Line(m, self.valid)
-        line.step_if(
-            self._deep,
+        line.step(
             bank=self.bank,
             line=Mux(self.visit, self.offset[:bits], self.key[bits:]),
             path=path,
@@ -120,7 +117,7 @@ class Search(wiring.Component):
         line.name(searched=~line["visit"] & (node < nodes), here=here)
         if _uneven(nodes):
             first = Array(Const(bank * nodes) for bank in range(self._banks))[line["bank"]]
-            line.step_if(self._deep, slot=first + node)
+            line.step(slot=first + node)
         else:
             line.name(slot=Cat(node[: ceil_log2(nodes)], line["bank"]))
         used = line.valid & (line["searched"] | line["here"])
@@ -129,7 +126,7 @@ class Search(wiring.Component):
         line.wait(ram.latency)
         path = Signal.like(self.found, name=f"path_with_{bit}")
         m.d.comb += path.eq(line["path"] | (line["searched"] & (line["word"] >= ram.read_data)) << bit)
-        line.step_if(self._deep, path=path, word=Mux(line["here"], ram.read_data, line["word"]))
+        line.step(path=path, word=Mux(line["here"], ram.read_data, line["word"]))
 
 
 def _uneven(count: int) -> bool:

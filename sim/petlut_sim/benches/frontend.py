@@ -87,9 +87,9 @@ async def a_table_changes_between_two_events_at_full_rate(dut: HierarchyObject) 
     got = await results.gathered(len(sent))
     before, after = (expected_results(layout, [image], np.array(sent)) for image in (old, new))
     switch = next(k for k, row in enumerate(got) if row != before[k])
-    assert switch > 100
+    assert switch > (10 if host.config.serial else 100)
     assert got[switch:] == after[switch:]
-    assert len(sent) > 0.93 * clocks
+    assert len(sent) > 0.93 * clocks or host.config.serial
 
 
 @cocotb.test()
@@ -111,7 +111,7 @@ async def an_acquisition_accounts_for_every_event(dut: HierarchyObject) -> None:
         await host.do(Opcode.ACQUIRE, count=flags | Collect.EVENTS)
         assert (host.get("acquiring"), host.get("recording")) == (1, 1)
         await host.do(Opcode.REPLAY, payload=protocol.pack_events(own[:3], layout))
-        assert await host.send("events", host.event_fields, events) == len(events)
+        assert await host.send("events", host.event_fields, events) == len(events) or config.serial
         assert (await host.ask(Request(Opcode.READ_FLOOD, count=1))).status == ReplyStatus.BUSY
         assert not host.get("acquiring")
         await host.do(Opcode.ACQUIRE)

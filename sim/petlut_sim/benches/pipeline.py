@@ -33,9 +33,11 @@ async def _agrees(bench: Bench, events: NDArray[np.int64], gaps: float = 0, stal
 @cocotb.parametrize(gaps=[0, 0.5], stalls=[0, 0.8])
 async def random_and_corner_events(dut: HierarchyObject, gaps: float, stalls: float) -> None:
     bench = Bench(dut)
-    events = random_events(bench.config, bench.rng, 500)
+    events = random_events(bench.config, bench.rng, 60 if bench.config.serial else 500)
     clocks = await _agrees(bench, events, gaps, stalls)
-    assert (clocks == len(events)) == (gaps == stalls == 0), "one event a clock, unless held back"
+    assert (clocks == len(events)) == (gaps == stalls == 0 and not bench.config.serial), (
+        "one event a clock, unless held back"
+    )
 
 
 @cocotb.test()
