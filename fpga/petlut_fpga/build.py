@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 from petlut.calibration.model.board_image import image_for
 from petlut.calibration.result import Calibration
 from petlut.contract.image import BlockImage
-from petlut.contract.layout import Circuit
 from petlut.contract.slots import ERASED
 from petlut.support.errors import InputError, PetlutError
 from petlut.support.files import PathLike, write_atomically
@@ -68,7 +67,7 @@ def build_bitstream(
     bitstream, and `BuildError` is raised.
     """
     kind = _board(board)
-    own: dict[str, Any] = {"readout": Circuit.of(tables[0].readout)} if tables else {}
+    own: dict[str, Any] = {"readout": tables[0].readout} if tables else {}
     config, output = replace(named(board), **own | changes), Path(directory)
     if config.control != "uart":
         raise InputError(

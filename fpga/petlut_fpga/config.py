@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import Literal, Self
 
 from petlut.contract import rom
-from petlut.contract.boundaries import Grid
+from petlut.contract.boundaries import Grid, parse_grid
 from petlut.contract.layout import Circuit, Layout
 from petlut.contract.protocol import DEFAULT_BAUD, NAME_BYTES, Description, Feature
-from petlut.contract.readout import ADC_BITS, COORD_BITS
+from petlut.contract.readout import ADC_BITS, COORD_BITS, Readout
 from petlut.contract.slots import SECTOR, Slots
 from petlut.support.errors import InputError
 
@@ -35,7 +35,10 @@ CONTROLS: tuple[Control, ...] = ("uart", "axi-lite")
 
 @dataclass(frozen=True)
 class Config:
-    """The defaults are the virtual board's, whose UART moves one bit a clock."""
+    """The defaults are the virtual board's, whose UART moves one bit a clock.
+
+    `max_grid` may also be given as text, such as "16x16", and `readout` as a `petlut.Readout`.
+    """
 
     name: str = "virtual"
     adc_bits: int = 12
@@ -61,8 +64,10 @@ class Config:
             raise InputError(f"A configuration's name is up to {NAME_BYTES} letters, digits and dashes.")
         if self.control not in CONTROLS:
             raise InputError(f"The control port is {' or '.join(CONTROLS)}, not {self.control!r}.")
-        if self.max_grid:
-            self._take_grid(*self.max_grid)
+        if self.max_grid is not None:
+            self._take_grid(*parse_grid(self.max_grid) if isinstance(self.max_grid, str) else self.max_grid)
+        if isinstance(self.readout, Readout):
+            object.__setattr__(self, "readout", Circuit.of(self.readout))
         for field, allowed in _RANGES.items():
             if (value := getattr(self, field)) not in allowed:
                 raise InputError(f"{field} must be from {allowed[0]} to {allowed[-1]}, not {value}.")

@@ -7,11 +7,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from petlut.calibration.driver import c_header
+from petlut.calibration.driver import c_header, is_core_header
 from petlut.calibration.model.board_image import image_for
 from petlut.calibration.result import Calibration
 from petlut.contract.image import BlockImage
-from petlut.contract.layout import Circuit
 from petlut.contract.readout import COORD_BITS
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike, write_atomically
@@ -50,7 +49,7 @@ def write_verilog(
             f"A core with its tables as ROM has no UART or flash, so {unused[0]} means nothing to it. "
             "Add --config core for the whole front end."
         )
-    own: dict[str, Any] = {"readout": Circuit.of(tables[0].readout)} if tables else {}
+    own: dict[str, Any] = {"readout": tables[0].readout} if tables else {}
     config = replace(config or named("core"), **own | (_sizes(tables) if as_rom else {}) | changes)
     images = [image_for(table, config.description, force=force) for table in tables]
     require_room(config, images)
@@ -58,13 +57,16 @@ def write_verilog(
         config = replace(config, saturation=any(image.bend for image in images))
     core = RomCore(config, images) if as_rom else FrontEnd(config, images)
 
-    text, files = verilog.convert(core, module, module if mem else None)
+    text, files = verilog.convert(core, module, f"{module}_bank" if mem else None)
     lines = _heading(module, config, core, images)
     if files:
-        lines.append(f"Its tables are in {len(files)} files, {module}_*.mem; add them to your project.")
+        lines.append(f"Its tables are in {len(files)} files, {module}_bank_*.mem; add them to your project.")
     if config.control == "axi-lite":
-        files[header := target.with_suffix(".h").name] = c_header(config.description, module)
-        lines.append(f"Its registers are in {header}.")
+        header = target.with_suffix(".h")
+        if header.exists() and not is_core_header(header):
+            raise InputError(f"The core's C header would replace {header}. Give the core another name.")
+        files[header.name] = c_header(config.description, module)
+        lines.append("Its registers are in the C header beside it.")
     for name, contents in files.items():
         write_atomically(target.with_name(name), contents)
     write_atomically(target, "".join(f"// {line}\n" for line in lines) + text)

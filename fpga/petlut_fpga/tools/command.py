@@ -4,10 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from petlut.contract.boundaries import parse_grid
-from petlut.contract.layout import Circuit
 from petlut.support.errors import Exit, InputError
-from petlut_fpga.config import CONFIGS, CONTROLS, named
 
 if TYPE_CHECKING:
     from petlut.calibration.result import Calibration
@@ -44,7 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add = verilog.add_argument
     add("-o", "--output", type=Path, required=True, metavar="FILE", help="the Verilog file")
-    add("--config", metavar="NAME", help=f"one of {', '.join(CONFIGS)} (default: core)")
+    add("--config", metavar="NAME", help="core (the default), virtual, tiny, or the name of a board")
     add("--module", default="petlut", metavar="NAME", help="the module's name (default: petlut)")
     add("--clock-mhz", dest="clock_hz", type=megahertz, metavar="MHZ", help="your clock, for the UART's rate")
     add("--mem", action="store_true", help="put the tables into .mem files beside the Verilog")
@@ -77,7 +74,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
             metavar="KIND",
             help="corners, xy, or a file of sensors (default: the table's, or corners)",
         )
-        add("--control", choices=CONTROLS, help="the port through which tables are loaded (default: uart)")
+        add(
+            "--control",
+            choices=("uart", "axi-lite"),
+            help="the port through which tables are loaded (default: uart)",
+        )
         add(
             "--flash-base",
             type=address,
@@ -94,14 +95,15 @@ def run(args: argparse.Namespace) -> int:
     if args.max_grid is not None:
         if args.max_crystals is not None:
             raise InputError("--max-grid decides the most crystals in a block. Leave --max-crystals out.")
-        changes["max_grid"] = parse_grid(args.max_grid)
+        changes["max_grid"] = args.max_grid
     if args.readout is not None:
         from petlut.formats.sensors import read_readout
 
-        changes["readout"] = Circuit.of(read_readout(args.readout))
+        changes["readout"] = read_readout(args.readout)
     if args.action == "verilog":
         if args.output.suffix.lower() not in (".v", ".sv"):
             raise InputError(f"The core is Verilog, so its file's name ends in .v, unlike {args.output}.")
+        from petlut_fpga.config import named
         from petlut_fpga.core import write_verilog
 
         config = named(args.config) if args.config else None

@@ -93,12 +93,20 @@ def c_header(core: Description, name: str) -> str:
     )
 
 
+def _description(path: PathLike) -> str:
+    with Path(path).open("rb") as file:
+        found = _DESCRIBED.search(file.read(_LONGEST_HEADER))
+    return found[1].decode() if found else ""
+
+
+def is_core_header(path: PathLike) -> bool:
+    return bool(_description(path))
+
+
 def read_core(header: PathLike) -> Description:
     """What a core was built as, from the C header beside its Verilog."""
-    with Path(header).open("rb") as file:
-        found = _DESCRIBED.search(file.read(_LONGEST_HEADER))
     try:
-        return Description.decode(bytes.fromhex(found[1].decode()) if found else b"")
+        return Description.decode(bytes.fromhex(_description(header)))
     except ValueError:
         raise InputError(
             f"{header} does not describe a core. Give the .h file that `petlut gateware verilog "
@@ -111,8 +119,8 @@ def export_for_core(table: "Calibration", path: PathLike, header: PathLike, *, f
     target = Path(path)
     if target.suffix.lower() not in (".h", ".bin"):
         raise InputError(f"A table for a core's driver goes into a .h or a .bin file, unlike {target}.")
-    if target.exists() and target.samefile(header):
-        raise InputError(f"{target} is the core's own header. Give the table another name.")
+    if target.exists() and is_core_header(target):
+        raise InputError(f"{target} is a core's own header. Give the table another name.")
     words = driver_words(image_for(table, read_core(header), force=force))
     if target.suffix.lower() == ".bin":
         write_atomically(target, words.astype("<u4").tobytes())

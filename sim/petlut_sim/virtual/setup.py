@@ -13,8 +13,6 @@ from urllib.parse import unquote
 import numpy as np
 from filelock import FileLock, Timeout
 
-from petlut.contract.boundaries import parse_grid
-from petlut.contract.layout import Circuit
 from petlut.support.errors import InputError, LinkError
 from petlut.support.files import write_atomically
 from petlut_fpga.config import Config, named
@@ -71,11 +69,11 @@ class Setup:
         seed = numbers.pop("seed", cls.seed)
         config = named(given.get("config", "virtual").lower())
         if "max_grid" in given:
-            numbers["max_grid"] = parse_grid(given["max_grid"])
+            numbers["max_grid"] = given["max_grid"]
         if "readout" in given:
             from petlut.formats.sensors import read_readout
 
-            numbers["readout"] = Circuit.of(read_readout(given["readout"]))
+            numbers["readout"] = read_readout(given["readout"])
         return cls(
             config=replace(config, **numbers).simulated(),
             state=state,

@@ -20,6 +20,7 @@ from petlut.contract.layout import Layout
 from petlut.contract.registers import Register
 from petlut_fpga.build import with_slots
 from petlut_fpga.config import CONFIGS, Config
+from petlut_fpga.core import write_verilog
 from petlut_fpga.frontend import FrontEnd
 from petlut_sim.detector import make_block
 
@@ -146,9 +147,15 @@ def test_tables_in_mem_files_give_the_same_answers(cli, table, table_file, tmp_p
     options = ["--table", table_file, "--max-grid", "8x8", "--mem"]
     assert cli("gateware", "verilog", *options, "-o", tmp_path / "petlut.v").status == 0
     assert manuals_bench(tmp_path) == modelled(table)
-    (gains,) = tmp_path.glob("*gains*.mem")
-    gains.write_text("0\n" * 64)
-    assert all("keV 0 " in line for line in manuals_bench(tmp_path))
+
+    # The first Verilog, with the files of another table.
+    first, other = (
+        (tmp_path / "petlut.v").read_text(),
+        replace(table, energy=None, table=table.table.T % 6 * 6 + table.table.T // 6),
+    )
+    write_verilog(tmp_path / "petlut.v", [other], max_grid="8x8", mem=True)
+    (tmp_path / "petlut.v").write_text(first)
+    assert manuals_bench(tmp_path) == modelled(other) != modelled(table)
 
 
 def test_the_core_keeps_its_parts_and_marks_its_synchroniser(cli, tmp_path):
@@ -175,6 +182,14 @@ def test_a_table_is_exported_for_the_core_that_a_header_describes(cli, table, ta
     for output, header, cause in (("core.h", "core.h", "own header"), ("t.h", "core.v", "not describe")):
         with pytest.raises(petlut.InputError, match=cause):
             export_for_core(table, tmp_path / output, tmp_path / header)
+    before = (tmp_path / "table.h").read_text()
+    assert (
+        cli(
+            "gateware", "verilog", "--control", "axi-lite", "--config", "tiny", "-o", tmp_path / "table.v"
+        ).status
+        == 2
+    )
+    assert (tmp_path / "table.h").read_text() == before
 
 
 def test_the_manual_lists_every_register():
