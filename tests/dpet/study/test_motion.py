@@ -61,9 +61,9 @@ def test_a_slow_drift_is_followed(still):
 def test_regions_that_change_contrast_have_not_moved(still):
     study = still[1]
     regions = np.zeros(study.shape, int)
-    regions[:, 20:50, 20:70], regions[:, 50:60, 20:70], regions[:, 60:90, 30:60] = 1, 2, 3
+    regions[:, 35:50, 30:60], regions[:, 50:60, 30:60] = 1, 2
     minutes = study.frames.mid / 60
-    curves = np.array([0 * minutes, np.exp(-minutes / 15), minutes / 90, np.exp(-minutes / 60)], np.float32)
+    curves = np.array([0 * minutes, np.exp(-minutes / 60), np.exp(-minutes / 5)], np.float32)
     data = np.asfortranarray(ndimage.gaussian_filter(curves[regions], (0, 1.5, 1.5, 0)))
     assert not realigned(replace(study, data=data), regions)[1].displacement.any()
 
