@@ -121,4 +121,4 @@ if __name__ == "__main__":
         for bench in (report, drag, volume):
             if bench.__name__ in sys.argv or len(sys.argv) == 1:
                 with tempfile.TemporaryDirectory() as folder:
-                    bench(browser.new_page(), Path(folder))
+                    bench(browser.new_page(bypass_csp=True), Path(folder))
