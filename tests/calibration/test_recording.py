@@ -186,3 +186,12 @@ def test_events_that_cannot_be_used_are_refused():
         calibrate_events(np.full((900, 4), 4095), (6, 6))
     with pytest.raises(InputError, match="one of ge68"):
         calibrate_events(np.ones((9, 4)), (6, 6), source="co60")
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1.03, "ok"), (1.12, "review"), (0.8, "review")])
+def test_a_gain_that_moves_during_the_recording_is_doubted(factor, status):
+    charges = recorded().charges.astype(float)
+    charges[20_000:] *= factor
+    table = calibrate_events(np.rint(charges), (6, 6))
+    assert table.status == status
+    assert (f"moved by {factor - 1:+.0%} during" in table.reason) == (status == "review")

@@ -75,6 +75,8 @@ def test_another_source_gives_the_photopeaks_at_511_kev(source, saturation):
         ({"photofraction": 1e-9, "scattered": 0, "backscattered": 0}, None, "no clear photopeak"),
         ({"source": "na22", "threshold_kev": 750}, None, "No gains"),
         ({"source": "co60", "level": 0.2}, None, ""),
+        ({"saturation": 0.45}, None, "may not be 511 keV"),
+        ({"scattered": 0.5, "backscattered": 0.35, "photofraction": 0.25}, None, "two energy scales"),
         ({"events": 500}, None, "too few events"),
     ],
 )
@@ -82,10 +84,11 @@ def test_what_is_not_the_sources_photopeak_is_doubted(exposure, source, words):
     assert words in gains_of(*exposed(**exposure)[:2], source).doubts[0]
 
 
-def test_a_gain_that_jumped_during_the_recording_is_doubted():
+@pytest.mark.parametrize("factor", [1.5, 2])
+def test_a_mixture_of_two_gains_is_doubted(factor):
     totals, crystal, _ = exposed(source="na22")
-    totals[::2] *= 1.35
-    assert "No gains" in gains_of(totals, crystal).doubts[0]
+    totals[::2] *= factor
+    assert "unexplained" in gains_of(totals, crystal).doubts[0]
 
 
 @pytest.mark.parametrize("lost", [0, 0.1, 0.3])
@@ -123,6 +126,9 @@ def test_a_gain_that_no_crystal_could_have_is_not_believed(factor):
         ("ge68", lambda own, peak: np.where(np.arange(own.size) < 12, own, np.nan)),
         ("ge68", lambda own, peak: own * np.where(np.arange(own.size) % 2, 1.15, 0.85)),
         ("ge68", lambda own, peak: np.random.default_rng(0).uniform(0.3, 1.5, own.size) * peak),
+        ("ge68", lambda own, peak: own * np.random.default_rng(0).normal(1, 0.12, own.size)),
+        ("ge68", lambda own, peak: own * np.where(np.arange(own.size) % 5 < 2, 1.42, 1)),
+        ("na22", lambda own, peak: np.where((own < 1.15 * peak) & (np.arange(own.size) < 800), own, np.nan)),
     ],
     ids=[
         "only 1275 keV passes the threshold",
@@ -130,6 +136,9 @@ def test_a_gain_that_no_crystal_could_have_is_not_believed(factor):
         "few events",
         "two peaks",
         "no peak",
+        "too wide",
+        "another peak beside it",
+        "weak, with nothing above it",
     ],
 )
 def test_a_crystal_without_a_photopeak_of_its_own_is_doubted(source, spoil):

@@ -90,6 +90,12 @@ class Explanation:
         line = parts[:, -1] * (source(scale.name).line @ self.amounts)
         return line, np.maximum(parts[:, :-1] @ self.amounts - line, 0)
 
+    @property
+    def contrast(self) -> float:
+        """The share of the events at the anchor that are in its line."""
+        line, rest = self.counts(self.scale.at + np.array([-1.0, 1.0]))
+        return float(line[0] / max(line[0] + rest[0], 1e-9))
+
     def beats(self, other: "Explanation", factor: float, margin: float) -> bool:
         return other.misfit > factor * self.misfit + margin
 

@@ -20,7 +20,6 @@ _LARGEST_STEPS = np.array([2.0, 0.2, 0.7, 0.7, 1.0])
 _FLOOR = 0.003  # of the line's height: a neighbour's strays
 
 # What a line must show to be trusted.
-_LEAST_SIGMAS = 2.0  # of its amount
 _LEAST_CONTRAST = 0.2  # of the line to the rest, over the block's
 _LEAST_MARGIN = 0.4  # in widths, from its centre to a threshold, a gate or clipping
 _WIDTH_RATIO = 2.0  # to the block's, either way
@@ -93,8 +92,7 @@ def _fit(stack: Stack, starts: Floats, block: Explanation) -> Lines:
     fitted = np.zeros_like(stack.counts)
     np.put_along_axis(fitted, bins.clip(0, fitted.shape[1] - 1).astype(np.intp), expected * inside, 1)
     sound = (
-        (np.sqrt(covariance[:, 2, 2]) < 1 / _LEAST_SIGMAS)
-        & (np.minimum(centre - stack.low, stack.high - centre) > _LEAST_MARGIN * widths)
+        (np.minimum(centre - stack.low, stack.high - centre) > _LEAST_MARGIN * widths)
         & (np.abs(values[:, 1]) < np.log(_WIDTH_RATIO))
         & (values[:, 2] - values[:, 3] > np.log(_LEAST_CONTRAST))
         & (unexplained < _MOST_UNEXPLAINED * events)

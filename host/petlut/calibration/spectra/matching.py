@@ -55,7 +55,7 @@ def _alike(one: Stack, other: Stack, shifts: Floats) -> bool:
     return bool(np.maximum(np.abs(shares[0] - shares[1]) - noise, 0).sum() < 2 * _MOST_UNLIKE)
 
 
-def _by_shape(old: Stack, new: Stack) -> Changes | None:
+def by_shape(old: Stack, new: Stack) -> Changes | None:
     """Both recordings are laid over one shape, so nothing need be known of it."""
     used = np.minimum(old.counts.sum(axis=1), new.counts.sum(axis=1)) >= _FEWEST_EVENTS
     if not used.any():
@@ -113,7 +113,7 @@ def gain_changes(old: Calibration, new: Calibration) -> Changes | None:
     has_line = new.energy is not None and new.energy.source != "lu176"
     for way in (
         lambda: _by_photopeaks(old, new.energy if has_line else None),
-        lambda: old.spectra and _by_shape(_stack(old.spectra, unit), stack),
+        lambda: old.spectra and by_shape(_stack(old.spectra, unit), stack),
         lambda: old.energy and _by_any_source(old, new, stack),
     ):
         if changes := way():

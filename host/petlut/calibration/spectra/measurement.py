@@ -10,6 +10,7 @@ from petlut.calibration.model.energy import Energy, Spectra
 from petlut.calibration.result import Calibration
 from petlut.calibration.spectra.alignment import Stack, clipping_starts, quantile
 from petlut.calibration.spectra.histograms import LOG_STEP, crystal_spectra, located
+from petlut.calibration.spectra.matching import by_shape
 from petlut.calibration.spectra.photopeaks import find_gains
 from petlut.calibration.spectra.tubes import tube_gains
 from petlut.calibration.spectra.whole_events import Codes, WholeEvents
@@ -23,6 +24,7 @@ _TAILS = 1e-5  # the share of the events at either end that the stored spectra m
 _MOST_BINS = 450  # a factor of 90 in energy
 _BRIGHT_KEV = (350, 800)  # the events that compare the tubes
 _UNBALANCED = 0.2  # a tube this far from the mean is worth a sentence
+_MOST_WANDERING = 0.06  # of the gain: either end of the recording is then 3% from the mean
 _FEWEST_FOR_SHARES = 5
 
 
@@ -43,6 +45,18 @@ def _shares(
     sums = np.column_stack([np.bincount(crystal, column, len(limits)) for column in charges.T])
     sums = np.maximum(sums - np.outer(events, readout.pedestals), 0)
     return sums / np.maximum(sums.sum(axis=1, keepdims=True), 1), events.astype(float)
+
+
+def _wandering(sample: Codes, readout: Readout, table: NDArray[np.uint16], photopeaks: Floats) -> float:
+    """The change of gain from the first third of the recording to the last; 0 if they cannot be compared."""
+    x, y, total = located(sample, readout, coord_bits(table))
+    places = np.log(np.maximum(total, 1) / photopeaks[table[y, x]]) / LOG_STEP
+    first, _, last = (
+        Stack.of(np.histogram(third, _MOST_BINS, (-0.6 * _MOST_BINS, 0.4 * _MOST_BINS))[0][None])
+        for third in np.array_split(places[total > 0], 3)
+    )
+    changes = by_shape(first, last)
+    return float(changes.values[0]) if changes and changes.errors[0] < _MOST_WANDERING / 4 else 0.0
 
 
 def _completed(
@@ -83,6 +97,8 @@ def measure(
         try:
             contract.gains(energy.photopeak, readout.energy_bits, energy.saturation)
             energy = _completed(replace(energy, window_kev=window_kev), stack, whole, fit, table)
+            if abs(change := _wandering(whole, readout, table, energy.photopeak)) > _MOST_WANDERING:
+                gains.doubts.append(f"The gain moved by {change:+.0%} during the recording. Record again.")
             energy = replace(energy, photopeak=energy.photopeak * unit)
         except InputError as error:
             energy, gains.doubts = None, [f"No gains: {error}"]

@@ -26,8 +26,9 @@ _CLEARLY = (1.3, 15.0)
 _BEYOND_DOUBT = (2.0, 40.0)
 _HOPELESS = (4.0, 200.0)  # before either has been polished
 _FEWEST_BINS = 4
+_LEAST_CONTRAST = 0.16  # a line that is less of its own peak only mends a poor fit of the rest
 _SAME_SCALE = 0.1  # two explanations that are nearer than this share are one
-_MOST_UNEXPLAINED = 0.15  # of the pooled spectrum's events
+_MOST_UNEXPLAINED = 0.08  # of the pooled spectrum's events
 _GOOD_FIT = 0.03  # likewise, for another source to be named
 
 # What a crystal must show to count as measured.
@@ -108,6 +109,7 @@ def _identify(spectrum: Spectrum, name: str) -> tuple[Explanation, bool]:
     tried = [start for model in (*_TITLES, "continuum") for start in starts(model)]
     leader = min(tried, key=lambda one: one.misfit)
     tried = [one if leader.beats(one, *_HOPELESS) else spectrum.polished(one) for one in tried]
+    tried = [one for one in tried if one.scale.name in _LINELESS or one.contrast > _LEAST_CONTRAST]
     tried.sort(key=lambda one: one.misfit)
     own = [one for one in tried if one.scale.name == name]
     _exclude_rivals(own[0] if own else None, [one for one in tried if one.scale.name != name])

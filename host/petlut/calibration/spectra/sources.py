@@ -128,6 +128,7 @@ def source(name: str) -> Source:
         parts = _lutetium()
     elif name == "continuum":
         edge, parts = compton_edge(anchor), _comptons(anchor)
+        parts.append(_flat(1, edge))
         tails = [_flat(edge, anchor), _spread(anchor - _CONTINUUM, edge, anchor), _flat(edge, 2 * edge)]
         anchor, parts = edge, [*parts, *(parts[0] + 0.3 * tail for tail in tails)]
     else:
