@@ -10,18 +10,23 @@ from numpy.typing import ArrayLike
 
 from petlut.dpet.kinetics.flags import judged
 from petlut.dpet.kinetics.result import Fits
-from petlut.dpet.kinetics.timing import Gaps, starts_too_late
+from petlut.dpet.kinetics.steepening import with_shortfall
+from petlut.dpet.kinetics.timing import Gaps, dropped_frames, starts_too_late
 from petlut.dpet.models import Input, Model, model_named, names_of, names_taking
 from petlut.dpet.options import check_model
 from petlut.dpet.study.frames import Frames
 from petlut.dpet.study.input_function import InputFunction
-from petlut.support.arrays import Floats
+from petlut.support.arrays import Floats, Mask
 from petlut.support.errors import InputError
 
 # A model that integrates tissue curves must see them rise.
 _LATEST_START_SECONDS = 300.0
 # The share of the main outcome that may depend on how the gaps between frames are bridged.
 _MOST_DOUBT_FROM_GAPS = 0.05
+# The same, for what the blood samples leave open.
+_MOST_DOUBT_FROM_BLOOD = 0.1
+# A t* that is this early in a scan this long, and would lie within it as minutes, was probably meant so.
+_EARLIEST_TSTAR_SECONDS, _LONG_SCAN_SECONDS = 90.0, 1200.0
 
 Source = InputFunction | Floats
 Settings = Mapping[str, object]
@@ -88,6 +93,47 @@ def _widened(fits: Fits, other: Fits) -> Fits:
     return replace(fits, errors=errors)
 
 
+def _moved(fits: Fits, other: Fits, share: float) -> Mask:
+    """Where the main outcome changes by over `share` of itself. BPND, which may be 0, is judged as DVR."""
+    main = "DVR" if "DVR" in fits.values else fits.description.outcomes[0].name
+    return np.abs(other.values[main] / fits.values[main] - 1) > share
+
+
+def _with_other_plasmas(
+    fits: Fits, curves: Floats, frames: Frames, blood: InputFunction, settings: Settings
+) -> Fits:
+    for plasma in blood.others:
+        other = run_fitter(fits.description, curves, frames, blood.with_plasma(plasma), settings)
+        # An outcome that the curve hardly determines moves at any touch, which is no fault of the blood's.
+        main = fits.description.outcomes[0].name
+        beyond_noise = np.abs(other.values[main] - fits.values[main]) > fits.errors[main]
+        for curve in np.flatnonzero(_moved(fits, other, _MOST_DOUBT_FROM_BLOOD) & beyond_noise):
+            fits.flags[curve].append(plasma.flag)
+        fits = _widened(fits, other)
+    return fits
+
+
+def _timing_flags(
+    model: Model,
+    curves: Floats,
+    frames: Frames,
+    blood: InputFunction | None,
+    delay: float | None,
+    tstar: float | None,
+) -> list[str]:
+    """The doubts about the scan's frames and clock, which every curve shares."""
+    flags = []
+    if starts_too_late(curves, frames, blood, delay):
+        flags.append("active from the first frame: check that the scan starts at the injection")
+    counted = (frames.weights > 0) | model.integrates_tissue
+    for frame in np.flatnonzero(dropped_frames(curves, frames) & counted)[:1]:
+        flags.append(f"frame {frame + 1} has lost its activity: leave it out")
+    end = frames.end[-1]
+    if tstar and 1 < tstar < min(_EARLIEST_TSTAR_SECONDS, end / 60) and end > _LONG_SCAN_SECONDS:
+        flags.append("t* is within the bolus: give --tstar in seconds")
+    return flags
+
+
 def _with_gaps(fits: Fits, curves: Floats, frames: Frames, source: Source, settings: Settings) -> Fits:
     """The fit bridges gaps with straight lines. Fit again with curved ones, and see how much that changes."""
     model, gaps = fits.description, Gaps(frames)
@@ -101,9 +147,7 @@ def _with_gaps(fits: Fits, curves: Floats, frames: Frames, source: Source, setti
     weights = np.ones(len(frames)) if model.linear and frames.weight is None else frames.weights
     bridged = source if isinstance(source, InputFunction) else gaps.bridged(source[None])[0]
     other = run_fitter(model, gaps.bridged(curves), gaps.filled(weights), bridged, settings)
-    main = model.outcomes[0].name if "DVR" not in fits.values else "DVR"
-    moved = np.abs(other.values[main] / fits.values[main] - 1) > _MOST_DOUBT_FROM_GAPS
-    for curve in np.flatnonzero(moved | gaps.hide_the_shape):
+    for curve in np.flatnonzero(_moved(fits, other, _MOST_DOUBT_FROM_GAPS) | gaps.hide_the_shape):
         fits.flags[curve].append(gaps.flag)
     return replace(_widened(fits, other), assumptions=(*fits.assumptions, gaps.note))
 
@@ -137,13 +181,18 @@ def fit_curves(
         raise InputError("The reference region has no activity. Choose another.")
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         fits = run_fitter(described, measured, frames, source, settings)
+        of_all = [
+            *(blood.flags if blood else ()),
+            *_timing_flags(described, measured, frames, blood, delay, tstar),
+        ]
         settings["delay"], own_errors = fits.delay, fits.errors
         fits = _with_gaps(fits, measured, frames, source, settings)
+        if described.linear and described.integrates_tissue:
+            fits = with_shortfall(fits, measured, frames, source, vb or 0.0)
+        if blood:
+            fits = _with_other_plasmas(fits, measured, frames, blood, settings)
         for other in alternatives:
             against = source if other.reference is None else other.reference
             refit = run_fitter(described, _as_curves(other.curves, frames), frames, against, settings)
             fits = _widened(fits, refit)
-        of_all = list(blood.flags) if blood else []
-        if starts_too_late(measured, frames, blood, delay):
-            of_all.append("active from the first frame: check that the scan starts at the injection")
         return judged(fits, measured, frames, source, own_errors, of_all)

@@ -9,7 +9,7 @@ import numpy as np
 from petlut.dpet.kinetics import misfit
 from petlut.dpet.kinetics.result import Fits
 from petlut.dpet.study.frames import Frames
-from petlut.dpet.study.input_function import MAX_K1, InputFunction, misscaled
+from petlut.dpet.study.input_function import MAX_K1, InputFunction, misscaled, unusually_scaled
 from petlut.support.arrays import Floats, Mask
 
 UNITS_FLAG = "implausible K1: check the units of blood and tissue"
@@ -25,6 +25,8 @@ def _aic(fits: Fits) -> Floats:
 
 def _wrong_units(fits: Fits, curves: Floats, frames: Frames, blood: InputFunction, empty: Mask) -> Mask:
     wrong = np.full(len(curves), misscaled(curves, frames, blood) != 0)
+    if blood.units_assumed:
+        wrong |= unusually_scaled(curves, frames, blood)
     # One noisy region can have a wild K1, but wrong units raise them all.
     if "K1" in fits.values:
         wild = (fits.values["K1"] > MAX_K1) & ~empty
@@ -87,7 +89,7 @@ def judged(
             named = _named("implausible", names, implausible[curve]) + _named(
                 "poorly determined", names, poor[curve]
             )
-            flags.append([*of_all, *own, *named])
+            flags.append(list(dict.fromkeys([*of_all, *own, *named])))
     no_fit = empty | is_reference
     return replace(
         fits,

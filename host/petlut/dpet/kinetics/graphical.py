@@ -17,6 +17,7 @@ from petlut.support.arrays import Floats, Mask
 from petlut.support.errors import InputError
 
 _MIN_FRAMES = 3
+_NO_BLOOD_NOTE = "No --vb is given, so the values are for whole regions, with the blood that is in them."
 
 
 def _late_frames(model: Model, frames: Frames, tstar: float | None) -> Mask:
@@ -34,13 +35,13 @@ def _late_frames(model: Model, frames: Frames, tstar: float | None) -> Mask:
     return used
 
 
-def _running_area(curves: Floats, frames: Frames) -> Floats:
+def running_area(curves: Floats, frames: Frames) -> Floats:
     """The area in minutes up to each frame's middle, by trapezoids from zero at injection."""
     steps = np.diff(frames.mid, prepend=min(0.0, frames.start[0])) / 60
     return np.cumsum(steps * (curves - np.diff(curves, prepend=0.0) / 2), axis=-1)
 
 
-def _line(x: Floats, y: Floats, weights: Floats) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+def regress(x: Floats, y: Floats, weights: Floats) -> tuple[Floats, Floats, Floats, Floats, Floats]:
     """Weighted regression of each row: slope, intercept, their errors, and the sum of squares."""
     x = np.broadcast_to(x, y.shape)
     total = weights.sum()
@@ -57,7 +58,7 @@ def _line(x: Floats, y: Floats, weights: Floats) -> tuple[Floats, Floats, Floats
 def _fit_line(model: Model, plot: Plot, frames: Frames, used: Mask, tissue: Floats) -> Fits:
     """The line's slope is the model's main outcome. `fitted` is still the measured curve."""
     weights = np.ones(used.sum()) if frames.weight is None else frames.weight[used]
-    slope, intercept, slope_error, intercept_error, wrss = _line(plot.x, plot.y, weights)
+    slope, intercept, slope_error, intercept_error, wrss = regress(plot.x, plot.y, weights)
     name = model.outcomes[0].name
     values, errors = {name: slope, "intercept": intercept}, {name: slope_error, "intercept": intercept_error}
     note = f"The line is fitted to the {used.sum()} frames from t* = {frames.start[used][0]:g} s."
@@ -77,7 +78,7 @@ def _patlak(model: Model, tissue: Floats, frames: Frames, used: Mask, area: Floa
 def _logan(model: Model, tissue: Floats, frames: Frames, used: Mask, area: Floats, _: Floats) -> Fits:
     """The plot divides by the curve, so one that is not positive after t* has NaN for its values."""
     late = tissue[:, used]
-    own_area, positive = _running_area(tissue, frames)[:, used], np.where(late > 0, late, np.nan)
+    own_area, positive = running_area(tissue, frames)[:, used], np.where(late > 0, late, np.nan)
     plot = Plot(
         area / positive, own_area / positive, "input's area / tissue, min", "tissue's area / tissue, min"
     )
@@ -94,16 +95,19 @@ def _against_blood(
     curves: Floats,
     frames: Frames,
     blood: InputFunction,
-    vb: float = 0.0,
+    vb: float | None = None,
     delay: float = 0.0,
     tstar: float | None = None,
 ) -> Fits:
+    notes = [_NO_BLOOD_NOTE] if vb is None else []
+    vb = vb or 0.0
     used, time = _late_frames(model, frames, tstar), blood.time + delay
     area = integral(time, blood.plasma, frames.mid[used]) / 60
     level = frame_means(time, blood.plasma, frames)[used]
     vascular = vb * frame_means(time, blood.whole_blood, frames)
     fits = fit_plot(model, (curves - vascular) / (1 - vb), frames, used, area, level)
-    return replace(fits, fitted=fits.fitted * (1 - vb) + vascular, delay=delay, delay_error=0.0)
+    fitted = fits.fitted * (1 - vb) + vascular
+    return replace(fits, fitted=fitted, delay=delay, delay_error=0.0, assumptions=(*fits.assumptions, *notes))
 
 
 patlak = partial(_against_blood, _patlak)
@@ -119,7 +123,7 @@ def logan_reference(
     k2prime: float | None = None,
 ) -> Fits:
     used = _late_frames(model, frames, tstar)
-    area = _running_area(reference, frames)[used] + (reference[used] / k2prime if k2prime else 0)
+    area = running_area(reference, frames)[used] + (reference[used] / k2prime if k2prime else 0)
     fits = _logan(model, curves, frames, used, area, reference[used])
     fits.values["BPND"], fits.errors["BPND"] = fits.values["DVR"] - 1, fits.errors["DVR"]
     return fits

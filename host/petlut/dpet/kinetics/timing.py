@@ -4,7 +4,7 @@ import numpy as np
 
 from petlut.dpet.study.frames import Frames
 from petlut.dpet.study.input_function import InputFunction
-from petlut.support.arrays import Floats
+from petlut.support.arrays import Floats, Mask
 
 # Seconds. Shorter gaps are a scanner's dead time, and a tracer takes longer than this to reach a tissue.
 _SHORTEST_GAP, _ARRIVAL = 5.0, 30.0
@@ -18,6 +18,12 @@ _BLIND_SECONDS, _BLIND_FACTOR = 120.0, 2.5
 _RISE_SEEN, _RISE_UNSEEN = 0.5, 0.8
 _FOLLOWING_SECONDS, _HALF_A_RISE, _AT_INJECTION = 120.0, 15.0, 10.0
 _FAINTEST_WITNESS = 0.1
+# A scan that is triggered by the tracer's arrival is active in its first frame too, but climbs out of it.
+# For a first frame of these lengths, these are the most that it then has of the next half minute's activity.
+_FIRST_FRAME_SECONDS, _STILL_CLIMBING, _NEXT_SECONDS = (10.0, 30.0, 60.0), (0.6, 0.78, 0.86), 30.0
+# After the bolus, a frame is lost if it lacks this share of what its neighbours imply, and this many times
+# the scatter of the other frames. A neighbour tells nothing if it is this many times as long after injection.
+_SETTLED_SECONDS, _LOST_SHARE, _LOST_SCATTERS, _FARTHEST_NEIGHBOUR = 180.0, 0.4, 6.0, 1.5
 _DELAYS = np.linspace(-30, 30, 21)
 _LATE_STARTS = np.geomspace(60, 5400, 25)
 _MOST_VB, _LEAST_MISFIT = 0.2, 1e-3
@@ -88,6 +94,22 @@ class Gaps:
         return np.insert(curves, self._places, np.hstack(pieces), axis=1)
 
 
+def dropped_frames(curves: Floats, frames: Frames) -> Mask:
+    """The frames in which the regions together lose most of their activity, as when a scan is aborted."""
+    total = curves.sum(axis=0)
+    before = np.r_[np.nan, total[:-1]]
+    # The curve may be falling, so the next frame is as good a guide, and for the last one the fall so far.
+    after = np.r_[total[1:], before[-1] * min(before[-1] / before[-2], 1)]
+    expected = np.where(after > (1 - _LOST_SHARE) ** 2 * before, np.minimum(before, after), before)
+    settled = (frames.start > _SETTLED_SECONDS) & (np.minimum(before, np.r_[np.nan, before[:-1]]) > 0)
+    settled[1:] &= frames.mid[1:] < _FARTHEST_NEIGHBOUR * frames.mid[:-1]
+    if not settled.any():
+        return settled
+    lacking = 1 - total / expected
+    scatter = np.median(np.abs(np.diff(total / before))[settled[1:]])
+    return settled & (lacking > max(_LOST_SHARE, _LOST_SCATTERS * scatter))
+
+
 def _on_time(curve: Floats, frames: Frames, blood: InputFunction, delay: float) -> bool:
     """Whether two ordinary compartments fit significantly worse if the scan began minutes later."""
     from petlut.dpet.kinetics.compartments import TWO_TISSUES, driven_by
@@ -110,14 +132,22 @@ def starts_too_late(curves: Floats, frames: Frames, blood: InputFunction | None,
     first = int(np.argmax(frames.end > 0))
     if frames.start[first] > _AT_INJECTION or first == len(frames) - 1:
         return False
-    following = (frames.start < frames.start[first + 1] + _FOLLOWING_SECONDS) & (
-        np.arange(len(frames)) > first
-    )
-    level = curves @ (following * frames.duration) / (following @ frames.duration)
+
+    def level_over(seconds: float) -> Floats:
+        following = (frames.start < frames.start[first + 1] + seconds) & (np.arange(len(frames)) > first)
+        return curves @ (following * frames.duration) / (following @ frames.duration)
+
+    level = level_over(_FOLLOWING_SECONDS)
     witnesses = level > max(_FAINTEST_WITNESS * level.max(), 0)
-    shares = np.sort(curves[witnesses, first] / level[witnesses])
-    # Blood pools peak in the first frame, so the slower regions decide.
-    share = shares[len(shares) // 4] if len(shares) else 0.0
-    if share <= min(max(1 - _HALF_A_RISE / frames.end[first], _RISE_SEEN), _RISE_UNSEEN):
+
+    def share_of(later: Floats) -> float:
+        # Blood pools peak in the first frame, so the slower regions decide.
+        shares = np.sort(curves[witnesses, first] / later[witnesses])
+        return float(shares[len(shares) // 4]) if len(shares) else 0.0
+
+    if share_of(level) <= min(max(1 - _HALF_A_RISE / frames.end[first], _RISE_SEEN), _RISE_UNSEEN):
+        return False
+    climbing = np.interp(frames.end[first], _FIRST_FRAME_SECONDS, _STILL_CLIMBING, right=-np.inf)
+    if blood is None and share_of(level_over(_NEXT_SECONDS)) <= climbing:
         return False
     return blood is None or not _on_time(curves[witnesses].mean(axis=0), frames, blood, delay or 0.0)

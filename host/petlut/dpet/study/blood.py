@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from petlut.dpet.study import bids
+from petlut.dpet.study import bids, blood_doubts
 from petlut.dpet.study.blood_tables import (
     CORRECTED,
     PARENT,
@@ -16,7 +16,7 @@ from petlut.dpet.study.blood_tables import (
     other_recordings,
     read_recording,
 )
-from petlut.dpet.study.input_function import InputFunction, misscaled
+from petlut.dpet.study.input_function import InputFunction, OtherPlasma, misscaled
 from petlut.dpet.study.scan import Scan, decay_factor
 from petlut.dpet.study.units import conversion
 from petlut.support.arrays import Floats
@@ -29,10 +29,10 @@ _LATEST_FIRST_SAMPLE = 300.0
 _MIXED_SECONDS = 120.0
 _CALIBRATION_TOLERANCE = 0.05
 _TAIL_KNOTS = 16
-# A bolus passes its peak within about a minute, and the time of injection is known to within one.
-_LATEST_PEAK_SECONDS = _EARLIEST_ARRIVAL_SECONDS = 60.0
-# The share of the input's area that may depend on how the line between samples is drawn.
-_MOST_AREA_IN_DOUBT = 0.1
+# The time of injection is known to within a minute.
+_EARLIEST_ARRIVAL_SECONDS = 60.0
+# A doubt that moves no part of the input by more than this share of it is not worth another fit.
+_SLIGHTEST_DOUBT = 0.005
 
 BloodTable = dict[str, Samples]
 
@@ -105,8 +105,10 @@ def _completed(plasma: Samples, whole: Samples, notes: list[str]) -> tuple[Sampl
     )
 
 
-def _parent_in(plasma: Samples, fraction: Samples) -> Samples:
+def _parent_in(plasma: Samples, fraction: Samples | None) -> Samples:
     """The fraction falls from 1 at injection, straight between its samples and level after the last."""
+    if fraction is None:
+        return plasma
     after = (fraction.time > 0) | (fraction.values > 0)
     fraction = Samples(fraction.time[after], fraction.values[after])
     if fraction.time[0] > 0:
@@ -149,26 +151,6 @@ def _check_coverage(plasma: Samples, scan: Scan, source: str, notes: list[str]) 
         notes.append(f"Blood ends at {last:g} s and is extended along its tail to the scan's end, {end:g} s.")
 
 
-def _sampling_flags(plasma: Samples, end: float) -> tuple[str, ...]:
-    """Doubts about the area under the input, which every model's outcome is divided by."""
-    time, values = plasma.time, plasma.values
-    # Samples that begin at their highest have missed the peak, unless they are dense enough to be on it.
-    active = np.flatnonzero(values > 0.05 * values.max())
-    if len(active) and values.argmax() == active[0] < len(time) - 1:
-        peak = active[0]
-        before, after = time[peak - 1] if peak else 0.0, time[peak + 1]
-        if time[peak] - before > _LATEST_PEAK_SECONDS or (time[peak] <= 0 and after > 0):
-            return ("blood misses its rise: check its first samples and its clock",)
-    within = (time[1:] <= end) & (np.minimum(values[1:], values[:-1]) > 0)
-    steps, first, second = np.diff(time)[within], values[:-1][within], values[1:][within]
-    straight = (first + second) / 2
-    # Simpson's rule through the geometric mean gives the area under an exponential between two samples.
-    bowed = (straight + 2 * np.sqrt(first * second)) / 3
-    return ("blood is sampled too sparsely",) * bool(
-        steps @ (straight - bowed) > _MOST_AREA_IN_DOUBT * (steps @ bowed)
-    )
-
-
 def _check_whose(files: Sequence[Path], scan: Scan) -> None:
     for file in files:
         if clash := bids.conflict(bids.identity(file), scan.identity):
@@ -193,8 +175,10 @@ def _spanning(samples: Samples, end: float) -> Samples:
     return Samples(np.r_[time, later], np.r_[values, level * np.exp(slope * (later - time[-1]))])
 
 
-def _input_curves(recordings: list[BloodTable], source: str, notes: list[str]) -> tuple[Samples, Samples]:
-    """Parent tracer in plasma, and whole blood."""
+def _input_curves(
+    recordings: list[BloodTable], source: str, notes: list[str]
+) -> tuple[Samples, Samples | None, Samples | None]:
+    """Plasma, the parent fraction that it is still to be multiplied by, and whole blood."""
     plasma, whole, fraction, corrected = (
         _merged(recordings, name, notes) for name in (PLASMA, WHOLE_BLOOD, PARENT, CORRECTED)
     )
@@ -214,12 +198,38 @@ def _input_curves(recordings: list[BloodTable], source: str, notes: list[str]) -
         )
     elif corrected is None and fraction is not None and fraction.time[-1] < plasma.time[-1]:
         notes.append(f"The parent fraction is taken to stay level after {fraction.time[-1]:g} s.")
-    return corrected or (_parent_in(plasma, fraction) if fraction else plasma), whole or plasma
+    return (corrected, None, whole or plasma) if corrected else (plasma, fraction, whole)
+
+
+def _other_plasmas(total: Samples, fraction: Samples | None, end: float) -> list[OtherPlasma]:
+    """The inputs that the samples allow as well as the one that is fitted."""
+    parent = _parent_in(total, fraction)
+    taken = _spanning(parent, end)
+    others = {}
+    if (stray := blood_doubts.strays(parent) & (parent.time < end)).any():
+        flag = f"blood has a stray sample: check that at {parent.time[stray][0]:g} s after injection"
+        others[flag] = _spanning(Samples(parent.time[~stray], parent.values[~stray]), end)
+    else:
+        others[blood_doubts.SPARSE_FLAG] = blood_doubts.bowed(taken)
+    if fraction is not None:
+        continued = _parent_in(total, blood_doubts.still_falling(fraction, end))
+        others["the parent fraction ends too early"] = _spanning(continued, end)
+    return [
+        OtherPlasma(flag, other.time, other.values)
+        for flag, other in others.items()
+        if not np.allclose(taken.at(other.time), other.values, rtol=_SLIGHTEST_DOUBT, atol=0)
+        or len(other.time) < len(taken.time)
+    ]
 
 
 def _scaled(blood: InputFunction, factor: float, *notes: str) -> InputFunction:
-    plasma, whole = blood.plasma * factor, blood.whole_blood * factor
-    return replace(blood, plasma=plasma, whole_blood=whole, assumptions=blood.assumptions + notes)
+    return replace(
+        blood,
+        plasma=blood.plasma * factor,
+        whole_blood=blood.whole_blood * factor,
+        others=tuple(other._replace(plasma=other.plasma * factor) for other in blood.others),
+        assumptions=blood.assumptions + notes,
+    )
 
 
 def _with_prefix_mended(blood: InputFunction, scan: Scan, tissue: Floats) -> InputFunction:
@@ -260,14 +270,22 @@ def read_blood(
         notes.append(f"Blood is merged with {', '.join(other.name for other in others)}.")
         files += others
     source = " and ".join(map(str, files))
-    recordings = [read_recording(file, blood_time_unit) for file in files]
+    recordings = [read_recording(file, blood_time_unit, notes) for file in files]
     declared = any(s.unit for each in recordings for name, s in each.items() if name != PARENT)
-    plasma, whole = _input_curves(_in_tissue_terms(recordings, scan, blood_units, notes), source, notes)
+    total, fraction, whole = _input_curves(
+        _in_tissue_terms(recordings, scan, blood_units, notes), source, notes
+    )
+    plasma, end = _parent_in(total, fraction), scan.frames.end[-1]
     _check_coverage(plasma, scan, source, notes)
-    flags = _sampling_flags(plasma, scan.frames.end[-1])
-    plasma, whole = (_spanning(samples, scan.frames.end[-1]) for samples in (plasma, whole))
+    plasmas = tuple(_other_plasmas(total, fraction, end))
+    flags = blood_doubts.sampling_flags(plasma, end)
+    # Plasma without a parent fraction may be corrected for metabolites, and can then fall at any rate.
+    if blood_decay_time is None and (fraction or any(WHOLE_BLOOD in each for each in recordings)):
+        flags += blood_doubts.decay_flags(whole or total, scan.frames)
+    plasma, whole = (_spanning(samples, end) for samples in (plasma, whole or total))
     time = np.union1d(plasma.time, whole.time)
-    blood = InputFunction(time, plasma.at(time), whole.at(time), flags=flags)
+    assumed = not (scan.units and (declared or blood_units))
+    blood = InputFunction(time, plasma.at(time), whole.at(time), (), flags, plasmas, assumed)
 
     if blood_decay_time:
         why = f"The blood is decay-corrected to {blood_decay_time:g} s"

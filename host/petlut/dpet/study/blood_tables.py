@@ -10,7 +10,7 @@ from petlut.dpet.study import bids
 from petlut.dpet.study.columns import FRAME_COLUMNS, Columns
 from petlut.dpet.study.frames import Frames
 from petlut.dpet.study.input_function import through_frames
-from petlut.support.arrays import Floats
+from petlut.support.arrays import Floats, Mask
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
 
@@ -35,6 +35,10 @@ _COLUMNS = {
     PARENT: ("parent_fraction", "parentfraction", "parent", "pf", "ppf"),
     CORRECTED: ("parent_plasma", "input", "input_function"),
 } | {name: FRAME_COLUMNS[name] for name in ("frame_start", "frame_end", "frame_duration")}
+# A quantity can fall to a true zero by its next sample only from under this share of its highest value.
+_NEARLY_GONE = {PARENT: 0.05, PLASMA: 0.001, WHOLE_BLOOD: 0.001, CORRECTED: 0.001}
+# The parent fraction falls. It may rise at first, where the lungs hold the tracer back, but not throughout.
+_LARGEST_RISE, _NEAR_ITS_HIGHEST = 0.2, 0.9
 _FRACTION = re.compile("parent|intact|unchanged|unmetaboli", re.IGNORECASE)
 _RECORDING = re.compile(r"_recording-[a-z0-9+]+(?=_blood\.tsv$)", re.IGNORECASE)
 
@@ -72,10 +76,28 @@ def _fraction(path: PathLike, samples: Samples) -> Samples:
     values = samples.values / (100 if percent else 1)
     if values.min() < -0.05 or values.max() > 1.1:
         raise InputError(f"The parent fraction in {path} must lie between 0 and 1, or 0 and 100 per cent.")
+    measured = values[values > 0]
+    if len(measured) and measured[-1] > max(measured[0] + _LARGEST_RISE, _NEAR_ITS_HIGHEST * measured.max()):
+        raise InputError(
+            f"The parent fraction in {path} rises from {measured[0]:.2g} to {measured[-1]:.2g}, so it seems "
+            "to be the metabolites' fraction. Give 1 minus it."
+        )
     return Samples(samples.time, np.clip(values, 0, 1))
 
 
-def read_recording(path: PathLike, time_unit: str | None = None) -> dict[str, Samples]:
+def _blanks(name: str, time: Floats, values: Floats) -> Mask:
+    """The zeros that stand for no measurement, as a spreadsheet's formula makes of an empty cell."""
+    if not (positive := values > 0).any():
+        return np.zeros(len(values), dtype=bool)
+    first = 0.0 if name == PARENT else time[np.nanargmax(values)]
+    blank = (values == 0) & (time > first)
+    last = np.flatnonzero(positive)[time[positive].argmax()]
+    if values[last] < _NEARLY_GONE[name] * np.nanmax(values):
+        blank &= time < time[last]
+    return blank
+
+
+def read_recording(path: PathLike, time_unit: str | None, notes: list[str]) -> dict[str, Samples]:
     """The quantities that a blood table holds. An image-derived input may give frames in place of times."""
     described = bids.beside(path, ".json")
     sidecar = bids.Sidecar.read(described) if described.is_file() else bids.Sidecar()
@@ -101,6 +123,12 @@ def read_recording(path: PathLike, time_unit: str | None = None) -> dict[str, Sa
             if name not in columns and sidecar.flag(available) and CORRECTED not in columns:
                 raise columns.lacking(f"the column {name}, as its sidecar says {available}")
             continue
+        if (blank := _blanks(name, time, values)).any():
+            known &= ~blank
+            notes.append(
+                f"Zeros in {columns.written[name]} are taken as not measured: {blank.sum()} of them, "
+                f"from {time[blank].min():g} s."
+            )
         if frames is not None and name != PARENT and known.all():
             found[name] = Samples(*through_frames(frames, values), columns.units[name])
         else:

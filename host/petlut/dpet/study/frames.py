@@ -47,7 +47,10 @@ class Frames:
         if not 0 < len(self) <= MAX_FRAMES:
             raise InputError(f"There are {len(self):,} frames; petlut takes 1 to {MAX_FRAMES:,}.")
         if not np.all(np.abs([self.start, self.end]) < _MAX_SECONDS):
-            raise InputError("Frame times must be numbers of seconds, within 30 days of the injection.")
+            raise InputError(
+                "Frame times must be numbers of seconds, within 30 days of the injection. "
+                "If they are milliseconds, divide them by 1000."
+            )
         for frame in np.flatnonzero(self.end <= self.start)[:1]:
             raise InputError(
                 f"Frame {frame + 1} starts at {self.start[frame]:g} s and ends at {self.end[frame]:g} s. "

@@ -1,17 +1,29 @@
 """The curve that drives a model: arterial blood, or a reference region."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from petlut.dpet.study.frames import Frames
-from petlut.support.arrays import Floats
+from petlut.support.arrays import Floats, Mask
 from petlut.support.errors import InputError
 
 # mL/cm3/min. Renal cortex, the best-perfused tissue, has a flow of about 4.
 MAX_K1 = 6.0
 # The blood in a tissue's vessels alone gives it more than this share of the blood's peak.
 _MIN_PEAK_RATIO = 0.003
+# A tissue's activity over whole blood's in the first minutes. Its vessels alone give it the lower, and it
+# takes a K1 of about 2 to reach the higher. A slip between nCi and kBq is a factor of 27.
+_EARLY_SECONDS, _USUAL_EARLY_RATIOS = 180.0, (0.015, 3.5)
+
+
+class OtherPlasma(NamedTuple):
+    """Another input that the samples allow, and the flag for a fit that depends on which is true."""
+
+    flag: str
+    time: Floats
+    plasma: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +31,8 @@ class InputFunction:
     """Parent tracer in plasma, and whole blood, in the tissue's units at `time` seconds from injection.
 
     Both are zero before the first sample, straight between samples and level after the last. `flags` are
-    reasons to doubt every fit to it.
+    reasons to doubt every fit to it, and the change that each of the `others` makes joins a fit's errors.
+    `units_assumed` says that nothing stated the blood's units, or nothing the tissue's.
     """
 
     time: Floats
@@ -27,6 +40,8 @@ class InputFunction:
     whole_blood: Floats
     assumptions: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
+    others: tuple[OtherPlasma, ...] = ()
+    units_assumed: bool = False
 
     def __post_init__(self) -> None:
         for name in ("time", "plasma", "whole_blood"):
@@ -39,6 +54,12 @@ class InputFunction:
             raise InputError("An input function needs two or more samples, in order of time.")
         if self.plasma.max() <= 0:
             raise InputError("The input curve has no activity. Check the blood table or reference region.")
+
+    def with_plasma(self, other: OtherPlasma) -> "InputFunction":
+        time = np.union1d(self.time, other.time)
+        return InputFunction(
+            time, np.interp(time, other.time, other.plasma), np.interp(time, self.time, self.whole_blood)
+        )
 
 
 def through_frames(frames: Frames, means: Floats) -> tuple[Floats, Floats]:
@@ -63,6 +84,16 @@ def frame_means(time: Floats, values: Floats, frames: Frames) -> Floats:
     """An input curve averaged over each frame."""
     before, after = integral(time, values, np.array([frames.start, frames.end]))
     return (after - before) / frames.duration
+
+
+def unusually_scaled(curves: Floats, frames: Frames, blood: InputFunction) -> Mask:
+    """The curves whose height is possible, but less likely than a difference in units that went unstated."""
+    early = (frames.end > 0) & (frames.start < _EARLY_SECONDS)
+    supplied = (frame_means(blood.time, blood.whole_blood, frames) * frames.duration)[early].sum()
+    if not supplied > 0:
+        return np.zeros(len(curves), dtype=bool)
+    ratios = curves[:, early] @ frames.duration[early] / supplied
+    return (ratios > _USUAL_EARLY_RATIOS[1]) | (ratios.max() < _USUAL_EARLY_RATIOS[0])
 
 
 def misscaled(curves: Floats, frames: Frames, blood: InputFunction) -> int:

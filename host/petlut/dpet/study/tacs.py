@@ -129,6 +129,8 @@ def _in_one_unit(
         factors.append(factor)
         if factor != 1:
             notes.append(f"Curves in {unit} are converted to {target}.")
+    if len(stated) < len(units) and not (given or scan.units):
+        notes.append(f"Regions whose headings state no unit are taken to be in {target}, as the others are.")
     if scan.units and factor_between(scan.units, target) != 1:
         notes.append(f"The table says that it is in {target}, so the sidecar's {scan.units} is passed over.")
     return np.array(factors), replace(scan, units=target, assumptions=(*scan.assumptions, *notes))
