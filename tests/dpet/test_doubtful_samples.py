@@ -36,8 +36,23 @@ def covered(row):
 def test_usual_manual_samples_are_ok_and_their_spacing_is_in_the_error(subject, model):
     usual = fit(subject, samples(subject), model, C11)["cortex"]
     assert usual["flags"] == "ok" and usual["VT"] == pytest.approx(VT, rel=0.04)
-    few = fit(subject, samples(subject, np.r_[0, 30, 60, ASSAYED]), model)["cortex"]
-    assert few["VT_se"] > 2 * usual["VT_se"] and covered(few)
+    columns = samples(subject, DRAWN[(DRAWN <= 120) | np.isin(DRAWN, [600, 1800, 5400])])
+    columns["plasma"] *= parent(columns["time"])
+    del columns["parent_fraction"]
+    few = fit(subject, columns, model)["cortex"]
+    assert few["VT"] < 0.95 * VT and covered(few)
+
+
+def test_a_rise_between_two_samples_is_in_the_error(subject):
+    arrival = np.maximum(subject.time - 22, 0)
+    plasma = 1e5 * arrival * np.exp(-arrival / 4) + 4e3 * np.exp(-arrival / 1500) * (arrival > 0)
+    curve = dpet.tissue_curve(
+        subject.frames, dpet.InputFunction(subject.time, plasma, plasma), K1=0.3, k2=0.05
+    )
+    drawn = (subject.time == 0) | (subject.time >= 26)
+    table = subject.table("blood.tsv", {"time": subject.time[drawn], "plasma": plasma[drawn]})
+    row = dpet.fit(subject.tacs(cortex=curve), model="logan", blood=table)["cortex"]
+    assert row["VT"] < 0.9 * VT and covered(row)
 
 
 @pytest.mark.parametrize("last", [600, 1200, 1800])

@@ -53,11 +53,12 @@ def decay_flags(total: Samples, frames: Frames) -> tuple[str, ...]:
 
 
 def bowed(plasma: Samples) -> Samples:
-    """The input if it falls exponentially between its samples, and arrives late in an unsampled rise."""
+    """The input if it falls as a power of time between samples, and arrives late in an unsampled rise."""
     time, values = plasma.time, plasma.values
     steps, peak = np.diff(time), int(values.argmax())
-    falls = np.flatnonzero((steps > _DENSE_SECONDS) & (values[1:] > 0) & (values[1:] < values[:-1]))
-    more_time = (time[falls, None] + steps[falls, None] * _ALONG_A_STEP).ravel()
+    falling = (values[1:] > 0) & (values[1:] < values[:-1])
+    falls = np.flatnonzero(falling & (steps > _DENSE_SECONDS) & (time[:-1] > 0))
+    more_time = (time[falls, None] * (time[falls + 1] / time[falls])[:, None] ** _ALONG_A_STEP).ravel()
     more = (values[falls, None] * (values[falls + 1] / values[falls])[:, None] ** _ALONG_A_STEP).ravel()
     if peak and steps[peak - 1] > _DENSE_SECONDS and values[peak - 1] < _ACTIVE_SHARE * values[peak]:
         more_time, more = np.r_[more_time, time[peak] - steps[peak - 1] / 2], np.r_[more, values[peak - 1]]
