@@ -175,3 +175,8 @@ def test_logans_shortfall_joins_its_error_or_is_flagged(subject):
         curves, reference, frames = amyloid(subject, 2500, noise)
         short = dpet.fit_curves(curves, frames, "logan-ref", reference=reference)
         assert sum("the plot is still steepening" in each for each in short.flags) >= 15
+
+
+def test_a_slow_second_tissue_is_flagged_in_a_long_scan_too(subject):
+    curve = dpet.tissue_curve(subject.frames, subject.blood, K1=0.3, k2=0.15, k3=0.015, k4=0.008)
+    assert "still steepening" in flags(subject, "logan", [curve])
