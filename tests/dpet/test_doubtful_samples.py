@@ -58,7 +58,7 @@ def test_a_rise_between_two_samples_is_in_the_error(subject):
 @pytest.mark.parametrize("last", [600, 1200, 1800])
 def test_a_parent_fraction_that_ends_early(subject, last):
     columns = samples(subject)
-    columns["parent_fraction"][DRAWN > last] = np.nan
+    columns["parent_fraction"][last < DRAWN] = np.nan
     row = fit(subject, columns, "logan")["cortex"]
     assert "parent fraction ends too early" in row["flags"] and row["VT_se"] > (VT - row["VT"]) / 3
     assert "parent" not in fit(subject, columns, "logan", end=last + 200)["cortex"]["flags"]

@@ -48,7 +48,7 @@ class Guide:
             curves[~self.background],
             self.frames,
             self.model,
-            blood=self.blood,
+            blood=self.blood and replace(self.blood, others=()),
             reference=reference,
             alternatives=(),
             **self.settings,
