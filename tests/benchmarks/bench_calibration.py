@@ -70,13 +70,14 @@ def from_true_centres(flood, grid, centres):
     markers[centres[:, 1].astype(int), centres[:, 0].astype(int)] = np.arange(len(centres)) + 1
     return (
         stonger_johnson.fit(flood, centres.reshape(*grid, 2)).mixture.table(flood.shape),
-        draw_table("nearest", points, grid, flood, flood.shape),
+        draw_table("nearest", points, petlut.Lattice.of(grid), flood, flood.shape),
         watershed(-ndimage.gaussian_filter(flood, 16 / max(grid)), markers) - 1,
     )
 
 
 def fresh(count):
-    for name in FAMILIES:
+    # The other methods take one layer only; bench_numbering.py measures two.
+    for name in (name for name, family in FAMILIES.items() if not family.second_layer):
         for seed in range(FIRST_SEED, FIRST_SEED + count):
             block = make_block(name, seed)
             truth = {"grid": block.grid, "centres": block.centres(), "live": block.live}

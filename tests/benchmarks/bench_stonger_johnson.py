@@ -31,7 +31,7 @@ def main(count):
         )
         gmm = petlut.calibrate(flood, GRID, method="gmm")
         tables = {
-            rule: draw_table(rule, gmm.mixture, GRID, gmm.flood, SHAPE)
+            rule: draw_table(rule, gmm.mixture, gmm.lattice, gmm.flood, SHAPE)
             for rule in ("gmm-ml", "valley", "nearest")
         }
         for name, each in {

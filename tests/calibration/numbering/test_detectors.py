@@ -79,6 +79,11 @@ def test_either_layer_may_be_the_larger_or_the_brighter(grid, contrast):
     assert (result.status, result.reason, misnumbered(result, block)) == ("ok", "", [])
 
 
+def test_equal_layers_that_are_offset_the_other_way_are_not_ok():
+    flood = make_block(FAMILIES["layers8"].with_grid("5x5+5x5"), 1).flood(80_000)
+    assert petlut.calibrate(flood[::-1], "5x5+5x5").status == "review"
+
+
 def test_one_layer_of_two_is_never_ok_and_the_whole_grid_is_named(layers):
     result = petlut.calibrate(layers[1], "6x6")
     assert result.status == "review" and "try --grid 6x6+5x5." in result.reason

@@ -230,11 +230,15 @@ def doubled(sheet: Sheet, dead: Mask) -> Mask:
 def irregular(sheet: Sheet, merged: Mask) -> Mask:
     """Crystals out of order, or at the corner of a cell that is folded or far from a parallelogram."""
     astray = []
-    for axis, step in enumerate(((1, 0), (0, 1))):
-        first, second = sheet.lattice.pairs_at(*step).T
+    for axis, along in enumerate(((1, 0), (0, 1))):
+        first, second = sheet.lattice.pairs_at(*along).T
         gap = sheet.centres[second] - sheet.centres[first]
         aside = np.maximum(np.abs(gap[:, 1 - axis]) - _SCATTERED * sheet.pitch[1 - axis], 0)
         astray.append(second[_STEEPEST * gap[:, axis] <= aside])
+    for step in ((0.5, 0.5), (-0.5, 0.5)):
+        first, second = sheet.lattice.pairs_at(*step).T
+        onwards = (sheet.centres[second] - sheet.centres[first]) * np.sign(step) / sheet.pitch
+        astray.append(second[(onwards < -_SCATTERED).any(axis=1)])
     cells = neighbours.cells(sheet.lattice)
     low, right, below, far = sheet.centres[cells.T]
     across, down, twist = (
