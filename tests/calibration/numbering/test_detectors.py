@@ -106,10 +106,15 @@ def test_the_grid_is_read_from_a_clear_flood(family):
     assert (result.lattice, result.status) == (block.lattice, "ok")
 
 
-def test_the_grid_is_asked_for_where_an_edge_line_may_be_two(tubes):
+def test_the_grid_is_asked_for_where_a_line_may_be_two_or_dark(tubes):
     block = tubes[0]
     bright = replace(block, efficiency=block.efficiency * np.where(block.lattice.row == 0, 1.7, 1))
-    for flood in (bright.flood(200_000), np.random.default_rng(0).poisson(20, (128, 128))):
+    dark = killed(block, range(24, 32))
+    for flood in (
+        bright.flood(200_000),
+        dark.flood(200_000),
+        np.random.default_rng(0).poisson(20, (128, 128)),
+    ):
         with pytest.raises(UnclearGridError, match="--grid"):
             petlut.calibrate(flood)
 

@@ -100,7 +100,7 @@ def test_a_crystal_that_is_marked_alive_is_not_called_dead():
 
 def test_a_crystal_that_is_marked_dead_under_a_clear_peak_is_named():
     found = doubts(planted((27, WEIGHT, 0.01)), planted(), petlut.Corrections(dead=frozenset({27})))
-    assert "A clear peak shows where crystal 27 is marked dead." in found
+    assert "Marked dead, but with a clear peak: crystal 27." in found
 
 
 def test_a_pin_on_no_peak_is_named():
@@ -137,3 +137,7 @@ def test_a_line_is_named_with_its_layer():
     lattice = Lattice.of("8x8+7x7")
     fitted = planted((lattice.ids[1][3], WEIGHT, 0.01), lattice=lattice)
     assert "Few peaks or none show in row 3 of layer 1." in doubts(fitted, lattice=lattice)
+
+
+def test_a_centre_in_the_dark_is_named():
+    assert doubts(planted(), planted((27, WEIGHT, 1e-6))) == "No peak lies at the centre of crystal 27."

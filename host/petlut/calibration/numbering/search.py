@@ -9,7 +9,7 @@ from petlut.calibration.numbering import em, neighbours, prior, repairs
 from petlut.calibration.numbering.guidance import guided_starts
 from petlut.calibration.numbering.marks import Marks
 from petlut.calibration.numbering.starts import Survey
-from petlut.calibration.quality.evidence import Sheet, evenly_lit, fairly_lit
+from petlut.calibration.quality.evidence import Sheet, evenly_lit, fairly_lit, has_room_for_a_line
 from petlut.calibration.quality.verdict import Verdict, doubting_the_dead, judge
 from petlut.calibration.result import Calibration, Corrections
 from petlut.support.arrays import Floats, Mask
@@ -149,7 +149,9 @@ class _Search:
 def trusted_at_once(survey: Survey) -> bool:
     """Whether the first start, soon and without repairs, gives a fit that raises no doubt of its grid."""
     candidate = _Search(survey, Marks.none(survey.image), _BRIEF).fit(next(survey.starts()), hasty=True)
-    return not candidate.verdict.doubts and evenly_lit(candidate.sheet)
+    return evenly_lit(candidate.sheet) and not (
+        candidate.verdict.doubts or has_room_for_a_line(candidate.sheet)
+    )
 
 
 def best_fit(

@@ -27,12 +27,13 @@ _CERTAIN = 5.0  # clarity that noise on a ridge does not reach
 _FAINTEST_STRAY = 0.25  # of the typical crystal's height
 _WEAKEST_STRAY = (0.15, 0.35)  # of the strength of the peaks around it: in the open, and in a footprint
 _LUMPY = 0.85  # of its neighbours' counts; a crystal with fewer is one crystal, however many peaks it shows
-_ADRIFT = 0.5  # of the level at the neighbours' peaks, below which a pin has missed its own
+_ADRIFT = (0.5, 0.3)  # of the level at the neighbours' peaks, below which a pin, or any centre, is on none
 _TWISTED_CORNER = 1.5  # times as much at a live corner of the block, which light leaves in its own way
 _TWISTED = 0.62  # pitches by which a cell may differ from a parallelogram
 _FAIR_CELL = 0.6  # pitches. A narrower cell's corners are placed no better than those of one this wide
 _STEEPEST = 2.0  # the slope of a step along a line, against that line's axis
 _SCATTERED = 0.1  # pitches that any crystal may lie beside its line
+_DOUBLE_GAP = 1.65  # times the gaps that it should be like
 _DOUBLE_LINE = 1.6  # times the counts of the lines nearby
 _EVEN = (1.2, 1.45)  # likewise, the most that raises no suspicion at all: at an edge, and inside
 _BRIGHT_AND_BROAD = (1.25, 1.3)  # times their counts and their width, both at once
@@ -126,12 +127,12 @@ def lit(sheet: Sheet, dead: Mask, peaks: Peaks) -> Mask:
 
 
 def adrift(sheet: Sheet, marks: Marks, seen: Mask, image: Floats) -> Mask:
-    """Pinned crystals that have no peak, where the flood is far darker than at their neighbours."""
-    if not (suspects := marks.pinned & ~marks.dead & ~marks.alive & ~seen).any():
+    """Crystals that have no peak, and lie where the flood is far darker than at their neighbours."""
+    if not (suspects := (marks.pinned | sheet.live) & ~marks.dead & ~marks.alive & ~seen).any():
         return suspects
     levels = _level(image, sheet.centres)
     usual = neighbours.around(sheet.lattice, levels[:, None], (sheet.live & ~suspects).astype(float))[:, 0]
-    return suspects & (levels < _ADRIFT * usual)
+    return suspects & (levels < np.where(marks.pinned, *_ADRIFT) * usual)
 
 
 class Merging(NamedTuple):
@@ -192,6 +193,19 @@ def evenly_lit(sheet: Sheet) -> bool:
     last = [sheet.lattice.layers[line.layer][line.kind == "column"] - 1 for line in sheet.lattice.lines]
     at_edge = [line.number in (0, end) for line, end in zip(sheet.lattice.lines, last, strict=True)]
     return bool((_against_nearby_lines(sheet)[0] < np.where(at_edge, *_EVEN)).all())
+
+
+def has_room_for_a_line(sheet: Sheet) -> bool:
+    """Whether some gap between lines is wide enough for a dark one. Clusters repeat on the other side."""
+    for layer in sheet.lattice.split(sheet.centres):
+        for gaps in (np.diff(layer[..., 0].mean(axis=0)), np.diff(layer[..., 1].mean(axis=1))):
+            if len(gaps) < 2:
+                continue
+            beside = np.pad(gaps, 1, "reflect")
+            usual = gaps[::-1] if sheet.sharp else (beside[2:] + beside[:-2]) / 2
+            if (gaps > _DOUBLE_GAP * usual).any():
+                return True
+    return False
 
 
 def fairly_lit(sheet: Sheet) -> bool:

@@ -22,6 +22,7 @@ _UNKNOWN_SPREAD = 1.5  # counts as one more observation, so that a small block p
 
 _DECISIVE = 18.0  # in chi-squared
 _BESIDE_ONE_LINE = 130.0  # more is asked beside few other lines, as they show little of how the block bends
+_SMALL_BLOCK = 130  # and so is (this / crystals)² more, as a small block shows little of it anywhere
 _MOST_GAPS = 200  # beyond this many, the block is in doubt anyway
 
 
@@ -69,6 +70,7 @@ def find_slips(lattice: Lattice, centres: Floats, gaps: Mask, fixed: Mask) -> Sl
         if not (gaps & ~fixed)[line].any():
             continue
         decisive = _DECISIVE + _BESIDE_ONE_LINE / max(lattice.span[kind == "column"] - 1, 1) ** 2
+        decisive += (_SMALL_BLOCK / lattice.size) ** 2
         # The gaps near the line are as free to move as its own.
         near = np.setdiff1d(neighbours.window(lattice, side=5)[line], line)
         sites = np.concatenate([line, near[gaps[near]]])

@@ -116,13 +116,13 @@ def judge(sheet: Sheet, survey: Survey, marks: Marks, converged: bool) -> Verdic
     doubts.about_crystals("Faint, and without a peak: {}.", faint & sheet.live & ~vouched)
     doubts.about_crystals("The gap of a dead crystal could lie at any of {}.", slips.unsure)
     doubts.about_crystals(
-        "A clear peak shows where {} is marked dead.", evidence.lit(sheet, marks.dead, survey.peaks())
+        "Marked dead, but with a clear peak: {}.", evidence.lit(sheet, marks.dead, survey.peaks())
     )
-    doubts.about_crystals(
-        "No peak lies at the pin of {}.", evidence.adrift(sheet, marks, seen, survey.detail)
-    )
+    adrift = evidence.adrift(sheet, marks, seen, survey.detail)
+    doubts.about_crystals("No peak lies at the pin of {}.", adrift & marks.pinned)
     patch = neighbours.flagged(unseen, near).mean(axis=1) > 0.5
     doubts.about_crystals("No peaks can be told apart around {}.", patch)
+    doubts.about_crystals("No peak lies at the centre of {}.", adrift)
     if (dead & ~vouched).sum() > max(1, _MOST_DEAD * dead.size):
         doubts.about_crystals("Too many seem dead: {}.", dead & ~vouched)
     flat = bool(
