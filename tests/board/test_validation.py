@@ -127,6 +127,7 @@ def test_a_check_that_could_not_be_made_is_no_pass(cli, table, detector, events,
         (np.vstack([events[:9000], np.zeros((10_000, 4), int)]), "Most events are invalid"),
         (make_block("bgo6", 5).events(150).charges, "too few"),
         (events // 3, "inside the energy window"),
+        (np.rint(events[:11_000] * 0.85).astype(int), "photopeaks lie -15%"),
         (charges[crystal == 14], "Flood the whole block"),
     ):
         np.save(tmp_path / "e.npy", recording)

@@ -183,6 +183,8 @@ def test_the_gate_stands_before_an_export(tmp_path, cli, calibration, name):
         ("a.csv", lambda path, flood: np.savetxt(path, flood, "%d", ",")),
         ("events.csv", lambda path, _: path.write_text("A,B,C,D\n1,2,3,4\n")),
         ("events.npy", lambda path, _: np.save(path, np.ones((99, 4), int))),
+        ("lab.csv", lambda path, _: np.savetxt(path, np.indices((64, 64))[0] // 8, "%d", ",")),
+        ("pins.csv", lambda path, _: path.write_text("crystal,x,y\n1,2,3\n")),
         ("source.raw", lambda path, flood: path.write_bytes(b"a header" + flood.tobytes())),
     ],
 )
@@ -195,6 +197,16 @@ def test_an_export_replaces_an_export_but_no_data(tmp_path, calibration, name, s
     with pytest.raises(InputError, match="would be lost"):
         export_table(table, tmp_path / name, force=True)
     assert (tmp_path / name).read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["run.bin", "run.dat", "notes.txt", "other.mat"])
+def test_a_file_that_petlut_cannot_read_is_not_replaced_either(tmp_path, calibration, name):
+    (tmp_path / name).write_bytes(bytes(range(7, 250)))
+    with pytest.raises(InputError, match="would be lost"):
+        export_table(calibration, tmp_path / name)
+    (tmp_path / name).write_bytes(b"")
+    export_table(calibration, tmp_path / name, 4)
+    export_table(calibration, tmp_path / name)
 
 
 def test_a_folder_is_listed_with_ids_that_a_failed_block_does_not_move(tmp_path, cli, calibration):
@@ -211,6 +223,8 @@ def test_a_folder_is_listed_with_ids_that_a_failed_block_does_not_move(tmp_path,
     assert sheet.numbers("efficiency", missing=True)[108:] == pytest.approx(energy.efficiency)
     assert np.isnan(sheet.numbers("gain", missing=True)).nonzero()[0].tolist() == list(range(54, 108))
     assert cli("export", tmp_path, "-o", tmp_path / "summary.csv").status == 2
+    (tmp_path / "summary.csv").write_text("block,status\nb2,failed\nb10,ok\n")  # its earlier table is kept
+    assert cli(*export).status == 3 and read_table(tmp_path / "all.csv").text("status")[0] == "failed"
 
 
 @pytest.mark.parametrize("saturation", [None, np.full(54, 0.3)])

@@ -218,3 +218,25 @@ def test_events_give_an_imported_table_its_gains(cli, tmp_path, cells):
     table = petlut.load_table(tmp_path / "t.plut")
     assert np.array_equal(table.table[cells >= 0], cells[cells >= 0])
     assert table.energy.photopeak == pytest.approx(block.photopeaks, rel=0.03)
+
+
+def test_a_grid_with_a_row_too_many_is_under_review():
+    table = import_table(even((8, 8)), (9, 8))
+    assert table.status == "review" and "check --grid" in table.reason
+
+
+def test_another_number_type_keeps_the_imported_layout(cli, tmp_path, own):
+    cells, layout = own.table, TableLayout(transpose=True, first_id=1)
+    petlut.save_table(import_table(cells.T + 1, own.lattice, layout), plut := tmp_path / "lab.plut")
+    cli("export", plut, "--type", "int32", "-o", out := tmp_path / "out.npy")
+    assert np.load(out).dtype == np.int32 and np.array_equal(np.load(out), cells.T + 1)
+    assert "not the one that the table was imported in" in cli("export", plut, "--flip-x", "-o", out).err
+
+
+def test_a_comparison_replaces_its_own_picture_but_no_flood(cli, tmp_path, own):
+    petlut.save_table(own, plut := tmp_path / "a.plut")
+    compare = ("compare", plut, plut, "-o", picture := tmp_path / "a.png")
+    assert cli(*compare).status == cli(*compare).status == 0
+    Image.fromarray(own.flood.astype(np.uint16)).save(picture)
+    assert "would be lost" in cli(*compare).err and np.array_equal(Image.open(picture), own.flood)
+    assert "petlut import" in cli("compare", plut, "lab.raw").err

@@ -97,6 +97,37 @@ def test_sisters_vote_on_the_grid(cli, flood, gapped, summary):
     assert summary()["dark"]["status"] == "review" and not Path("out/earlier").exists()
 
 
+def test_dark_edges_do_not_split_the_vote(cli, flood, gapped, summary):
+    flood("in/a.npy"), flood("in/b.npy", 2)
+    gapped("in/dark.npy")
+    np.save("in/dark_row.npy", np.load("in/dark.npy").T)
+    cli("calibrate", "in", "-o", "out")
+    assert [(row["grid"], row["status"]) for row in summary().values()] == [
+        *[("6x6", "ok")] * 2,
+        *[("6x6", "review")] * 2,
+    ]
+
+
+def test_the_blocks_of_earlier_runs_vote_too(cli, flood, gapped, summary):
+    flood("a.npy"), gapped("dark.npy")
+    cli("calibrate", "a.npy", "-o", "out")
+    assert cli("calibrate", "dark.npy", "-o", "out").status == 3
+    assert summary()["dark"]["grid"] == "6x6" and not Path("out/earlier").exists()
+
+
+def test_a_table_that_is_outvoted_later_is_kept(cli, flood, gapped):
+    flood("in/a.npy"), gapped("in/dark.npy")
+    found = petlut.calibrate(np.load("in/dark.npy"), (6, 5))
+    cli("calibrate", "in/dark.npy", "--grid", "6x5", "-o", "out")
+    assert "taken to be" not in cli("calibrate", "in", "-o", "out").err  # a stated grid stands
+    stated = table("dark")
+    as_if_found = replace(stated, provenance=replace(stated.provenance, grid_found=True))
+    petlut.save_table(as_if_found, "out/dark.plut")
+    assert "kept as earlier/dark" in cli("calibrate", "in", "-o", "out").err and table("dark").grid == (6, 6)
+    (copy,) = Path("out/earlier").iterdir()
+    assert np.array_equal(petlut.load_table(copy).table, found.table)
+
+
 @pytest.mark.parametrize(("sisters", "status"), [((2,), "review"), ((2, 3), "ok")])
 def test_two_sisters_start_a_block_whose_search_went_astray(calibrate, flood, monkeypatch, sisters, status):
     hard = flood("in/hard.npy")
@@ -355,6 +386,17 @@ def test_pins_number_a_block_and_a_new_file_replaces_them(calibrate, gapped):
     Path("pins.csv").write_text("block,crystal,x,y\nblock,21,{},{}\n".format(*centres[21]))
     calibrate("block.npy", "--pins", "pins.csv")
     assert table("block").corrections.pins == {21: tuple(centres[21])}
+
+
+def test_pins_need_no_grid_where_the_tables_have_one(cli, calibrate, flood):
+    flood("block.npy")
+    Path("pins.csv").write_text("row,col,x,y\n2,2,110,110\n")
+    again = ("calibrate", "block.npy", "--pins", "pins.csv", "-o", "out")
+    assert "--grid" in cli(*again).err
+    calibrate("block.npy")
+    assert cli(*again, "--fresh").status == 2
+    cli(*again)
+    assert table("block").corrections.pins == {14: (110, 110)}
 
 
 def test_like_takes_a_folder_of_tables(cli, calibrate, flood):

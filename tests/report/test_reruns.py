@@ -112,6 +112,38 @@ def test_acceptance_does_not_pass_to_other_pins(calibrate, flood):
     assert table().provenance.decision is None
 
 
+def test_a_table_that_changed_after_it_was_shown_is_not_accepted_unseen(calibrate, flood):
+    flood("block.npy")
+    calibrate("block.npy")
+    review = Review("out")
+    flood("block.npy", 1)
+    calibrate("block.npy")
+    with pytest.raises(petlut.InputError, match="changed on disk"):
+        review.save("block", accepted=True)
+    assert table().provenance.decision is None
+    pins = {np.int64(14): review.fit("block").centres[14]}  # as NumPy gives them
+    review.save("block", Corrections(pins, frozenset(np.array([3]))), accepted=False)
+    assert review.save("block", accepted=True).corrections.dead == table().corrections.dead == {3}
+
+
+def test_like_may_be_the_output_folder(calibrate, flood):
+    for draw in range(2):
+        flood("block.npy", draw=draw)
+        calibrate("block.npy", *("--like", "out") * draw)
+    assert "up to date" in calibrate("block.npy", "--like", "out").err
+
+
+def test_an_import_shows_in_the_summary_and_a_run_says_what_it_takes_away(cli, calibrate, flood, summary):
+    record("block.npy", 0)
+    calibrate("block.npy")
+    flood("block.npy")
+    assert "block no longer has its gains" in calibrate("block.npy").err
+    np.save("lab.npy", table().table)
+    assert cli("import", "lab.npy", "--grid", "6x6", "-o", "out/block.plut").status == 0
+    assert "Imported" in summary()["block"]["reason"] and "Imported" in Path("out/report.html").read_text()
+    assert "no longer has the cells that were imported" in calibrate("block.npy").err
+
+
 def test_every_replaced_table_is_kept(calibrate, flood):
     versions = []
     for draw in range(2):

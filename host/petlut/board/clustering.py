@@ -138,9 +138,11 @@ class ClusterCheck:
 
 
 def _undecided(events: int) -> str:
+    if events < _ENOUGH_TO_PASS:
+        return f"With {events:,} usable events, there are too few to tell whether the table fits the block."
     return (
-        f"These {events:,} events are too few or too diffuse to tell whether the table fits the block. "
-        "Record more."
+        f"These {events:,} events fit the table only loosely. Their peaks may be wide, or the table may be "
+        "stale or a similar block's. Record more, or check it with `petlut drift`."
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -15,13 +15,15 @@ from petlut.calibration.result import Calibration
 from petlut.contract.image import Answers
 from petlut.contract.protocol import BlockState
 from petlut.formats.events import Recording
-from petlut.support.errors import InputError
+from petlut.support.errors import InputError, PetlutError
 from petlut.support.files import PathLike, replacing
 from petlut.support.progress import progress
 
 _MOST_SHOWN = 5
 _MOST_INVALID = 0.5  # of the events
 _FEWEST_IN_WINDOW = 0.05  # of the valid ones; any source that gives gains puts more there
+_GAIN_EVENTS = 100_000  # are kept to check the gains
+_MOST_GAIN_CHANGE = 0.06  # beyond drift's limit, since a short recording of any source must pass
 _BATCH = 1 << 14  # events: a second at 1 Mbaud
 
 
@@ -46,6 +48,7 @@ class Validation:
     clustering: Clustering
     held: BlockState
     expected_crc: int
+    photopeak_change: float | None = None  # the median over the crystals; None if it could not be measured
 
     @property
     def holds_table(self) -> bool:
@@ -67,6 +70,11 @@ class Validation:
             return (
                 "Hardly any event is inside the energy window. Check the source, and the gain with `drift`."
             )
+        if abs(self.photopeak_change or 0) > _MOST_GAIN_CHANGE:
+            return (
+                f"The photopeaks lie {self.photopeak_change:+.0%} from the table's, so its keV and its "
+                "window are wrong for these events. Calibrate the block again."
+            )
         return None
 
     @property
@@ -87,6 +95,8 @@ class Validation:
                 f"The block holds another table: CRC {self.held.crc:08x}, not {self.expected_crc:08x}. "
                 "Check --block, or flash this one."
             )
+        if self.photopeak_change is not None and not self.doubt:
+            lines.append(f"The photopeaks lie {self.photopeak_change:+.1%} from the table's.")
         return "\n".join([*lines, *filter(None, [self.doubt]), self.clustering.reason])
 
 
@@ -103,9 +113,13 @@ def validate(
     check = ClusterCheck(table)
     count = invalid = in_window = mismatches = 0
     first: list[Disagreement] = []
+    sample: list[NDArray[Any]] = []
     with ExitStack() as stack:
         file = stack.enter_context(stack.enter_context(replacing(answers)).open("wb")) if answers else None
-        for charges in map(table.readout.codes, _batches(events)):
+        for batch in _batches(events):
+            charges = table.readout.codes(batch)
+            if count < _GAIN_EVENTS:
+                sample.append(np.array(batch))
             said, expected = board.replay(block, charges), image.answers(charges)
             wrong = np.flatnonzero(np.any([a != b for a, b in zip(said, expected, strict=True)], axis=0))
             for row in wrong[: _MOST_SHOWN - len(first)]:
@@ -119,7 +133,19 @@ def validate(
             invalid, in_window = invalid + int(said.invalid.sum()), in_window + int(said.in_window.sum())
         if not count:
             raise InputError("There are no events to replay.")
-    return Validation(count, invalid, in_window, mismatches, first, check.result(), held, image.crc)
+    result = Validation(count, invalid, in_window, mismatches, first, check.result(), held, image.crc)
+    if not (result.passed and table.energy):
+        return result
+    return replace(result, photopeak_change=_photopeak_change(table, np.concatenate(sample)))
+
+
+def _photopeak_change(table: Calibration, events: NDArray[Any]) -> float | None:
+    from petlut.calibration.drift import measure_drift
+
+    try:
+        return measure_drift(table, events).photopeak_change
+    except PetlutError:  # too few events to fit
+        return None
 
 
 def _batches(events: NDArray[Any] | Recording) -> Iterator[NDArray[Any]]:

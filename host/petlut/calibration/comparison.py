@@ -16,6 +16,7 @@ _SEARCH_SIDE = 256  # bins a side at which explanations are tried
 _EXPLAINS = 0.4  # an explanation leaves less than this share of the difference,
 _MOST_LEFT = 0.2  # and less than this share of all counts
 _AS_GOOD = (1.1, 0.0002)  # a simpler explanation may leave so many times as much, and this much more
+_SAME_PHOTOPEAK = 0.0005  # a board holds its gains about this finely
 _LISTED = 8
 
 
@@ -137,7 +138,7 @@ def _remarks(first: Calibration, second: Calibration) -> Iterator[str]:
             )
         if first.lattice.size == second.lattice.size:
             change = second.energy.photopeak / first.energy.photopeak - 1
-            if change.any():
+            if np.abs(change).max() >= _SAME_PHOTOPEAK:
                 yield f"Photopeaks change by {change.min():+.1%} to {change.max():+.1%}."
 
 

@@ -16,6 +16,7 @@ from petlut.contract import energy, rom
 from petlut.contract.readout import checked_bits
 from petlut.formats import luts
 from petlut.formats.layout import TableLayout
+from petlut.formats.luts import SHEETS
 from petlut.formats.roms import ENCODERS, Rom
 from petlut.formats.text.delimited import write_table
 from petlut.support.errors import InputError
@@ -23,7 +24,6 @@ from petlut.support.files import PathLike, replacing_together, write_atomically
 
 log = logging.getLogger(__name__)
 
-SHEETS = (".csv", ".tsv")
 _WORD_BITS = 16
 _TYPES = ("u1", "<u2", "<i2", "<i4", "<u4")  # from the narrowest
 
@@ -70,6 +70,12 @@ def _layout_for(calibration: Calibration, asked: TableLayout | None) -> TableLay
         log.info("Writing the layout that the table was imported in: %s.", own)
     if asked is None or str(asked) == str(own):
         return replace(own, dtype=asked.dtype) if asked and asked.dtype else own
+    if str(own) or own.numbers:
+        log.info(
+            "Writing the layout %s, and not the one that the table was imported in (%s).",
+            str(asked) or "of petlut",
+            f"{own}{' --renumber' * bool(own.numbers)}".strip(),
+        )
     return asked
 
 
@@ -195,7 +201,7 @@ def export_table(
     values = _stored(calibration, ids, layout)
     name = "petlut_" + re.sub(r"[^A-Za-z0-9]+", "_", target.stem)
     roms = _gains_rom(calibration, layout, target, name) if suffix in ENCODERS else {}
-    settings = target.with_name(f"{target.name}.json")
+    settings = luts.settings_beside(target)
     with replacing_together():
         if suffix in ENCODERS and not (suffix == ".bin" and layout.dtype):
             write_atomically(target, ENCODERS[suffix](_ids_rom(calibration, values, layout, name)))

@@ -118,7 +118,9 @@ def _doubts_of_order(cells: Ids, lattice: Lattice, layout: TableLayout) -> list[
         ]
     if (wrong := bare.out_of_order(centres, lattice)).any():
         return [f"Out of order among their neighbours: {listed('crystal', wrong)}."]
-    if (absent := _absent(cells, lattice)).mean() > _MANY_ABSENT:
+    absent = _absent(cells, lattice)
+    whole_line = any(len(line.crystals) > 1 and absent[line.crystals].all() for line in lattice.lines)
+    if whole_line or absent.mean() > _MANY_ABSENT:
         return [f"The table has no bin for {listed('crystal', absent)}: check --grid."]
     return []
 
@@ -234,7 +236,7 @@ def table_of_image(image: BlockImage, grid: "Grid | None" = None) -> Calibration
     lattice = Lattice.of(grid) if grid else bare.likeliest_lattice(image.table, with_gains)
     if (least := max(int(image.table.max()) + 1, with_gains)) > lattice.size or 0 < with_gains < lattice.size:
         raise InputError(
-            f"The block has {least} crystals, and a {lattice} grid {lattice.size}. Check --grid."
+            f"The block has {least} crystals, and the grid {lattice} has {lattice.size}. Check --grid."
         )
     table = _without_flood(image.table.astype(np.intp), lattice, image.readout, TableLayout())
     energy = None

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from petlut.calibration.export import SHEETS, crystal_columns
+from petlut.calibration.export import crystal_columns
 from petlut.calibration.model.table_file import load_table
 from petlut.calibration.result import Status
 from petlut.calibration.scanner.folder import SUFFIX, TableFolder, table_names
 from petlut.formats.listing import natural
-from petlut.formats.luts import refuse_to_replace_data
+from petlut.formats.luts import SHEETS, refuse_to_replace_data
 from petlut.formats.text.delimited import read_table, write_table
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
@@ -31,6 +31,7 @@ def export_scanner(directory: PathLike, path: PathLike) -> dict[str, Status]:
 
     Global ids run through the blocks in the order of their names, with block2 before block10. A block that
     failed has empty rows, as many as the first table has, so that mending it moves no other block's ids.
+    One that failed on a rerun has the rows of its earlier table, with the status `failed`.
     """
     folder, target = TableFolder.at(directory), Path(path)
     if target.suffix.lower() not in SHEETS:
@@ -56,7 +57,8 @@ def export_scanner(directory: PathLike, path: PathLike) -> dict[str, Status]:
             statuses[block], columns = Status.FAILED, blank
             if folder.table(block).exists():
                 table = load_table(folder.table(block))
-                statuses[block], columns = table.status, crystal_columns(table, table.table.shape)
+                columns = crystal_columns(table, table.table.shape)
+                statuses[block] = Status.FAILED if block in failed else table.status
             for crystal, (_, *cells) in enumerate(zip(*columns.values(), strict=True)):
                 yield [block, crystal, before + crystal, *cells, statuses[block]]
             before += len(columns["crystal"])

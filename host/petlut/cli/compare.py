@@ -8,7 +8,7 @@ import argparse
 from pathlib import Path
 
 from petlut.cli import ports
-from petlut.support.errors import Exit
+from petlut.support.errors import Exit, InputError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,9 +21,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from petlut.calibration.comparison import compare_tables
     from petlut.calibration.model.table_file import load_table
+    from petlut.formats.luts import SHEETS, WRITERS
 
     if args.output:
         ports.check_output(args.output, (".png",))
+    for path in (args.first, args.second):
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Give one table, such as {path / 'BLOCK.plut'}.")
+        if path.suffix.lower() in (*WRITERS, *SHEETS, ".bin"):
+            raise InputError(f"{path} is no .plut file. Make one of it with `petlut import`.")
     comparison = compare_tables(load_table(args.first), load_table(args.second))
     print(comparison)
     if args.output or comparison.bins:

@@ -7,6 +7,7 @@ energy window and the gains are written beside every ROM and array.
 
 import argparse
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 from petlut.cli import table_files
@@ -48,10 +49,12 @@ def run(args: argparse.Namespace) -> int:
         from petlut.calibration.driver import export_for_core
         from petlut.formats.luts import refuse_to_replace_data
 
-        refuse_to_replace_data(args.output, table.provenance.source)
+        refuse_to_replace_data(args.output, table.provenance.source, only_counts=True)
         print(export_for_core(table, args.output, args.core, force=args.force))
     else:
         layout = table_files.layout(args)
+        if table.imported and set(table_files.layout_options(args)) == {"dtype"}:  # which moves no bin
+            layout = replace(table.imported.layout, dtype=args.dtype)
         print(*export_table(table, args.output, args.bits, layout=layout, force=args.force), sep="\n")
     if table.status != "ok":
         log.warning("This table is under review. %s", table.reason)

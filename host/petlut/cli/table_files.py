@@ -2,7 +2,7 @@
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from petlut.support.errors import InputError
 
@@ -24,25 +24,34 @@ def add_layout(parser: argparse.ArgumentParser, note: str | None = None) -> argp
     return group
 
 
+def layout_options(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name in _OPTIONS if (value := getattr(args, name, None)) is not None}
+
+
 def layout(args: argparse.Namespace) -> "TableLayout | None":
     """None if no option speaks of it."""
     from petlut.formats.layout import TableLayout
 
-    given = {name: value for name in _OPTIONS if (value := getattr(args, name, None)) is not None}
-    return TableLayout(**given) if given else None
+    return TableLayout(**given) if (given := layout_options(args)) else None
 
 
 def save(table: "Calibration", path: Path) -> None:
-    """Write a .plut file. One that it replaces is kept, as in a folder that `calibrate` writes."""
+    """Write a .plut file, and keep one that it replaces. A folder of `calibrate` gets a new summary too."""
     from petlut.calibration.model.table_file import save_table
-
-    if not path.exists():
-        return save_table(table, path)
     from petlut.calibration.scanner.folder import SUFFIX, TableFolder
 
     if path.suffix != SUFFIX:
-        raise InputError(
-            f"{path} exists, and would be lost. Give -o a new name, or one that ends in {SUFFIX}."
-        )
-    if copy := TableFolder(path.parent).store(path.stem, table):
+        if path.exists():
+            raise InputError(
+                f"{path} exists, and would be lost. Give -o a new name, or one that ends in {SUFFIX}."
+            )
+        return save_table(table, path)
+    folder = TableFolder(path.parent)
+    if folder.has_ledger:
+        from petlut.report.scanner import store_and_report
+
+        copy = store_and_report(folder, path.stem, table)[0]
+    else:
+        copy = folder.store(path.stem, table)
+    if copy:
         print(f"The table that was there is kept as {path.parent / copy}.")

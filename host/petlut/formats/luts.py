@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 Array = NDArray[Any]
 
 RAW_SUFFIXES = (".raw", ".dat", ".lut", ".img")
+SHEETS = (".csv", ".tsv")
 _SIDES = range(16, 1025)
 _LARGEST_ID = (1 << 16) - 1
 _COMPACT = 0.5  # the bins of one id spread over less than this share of the area that all ids cover
@@ -126,6 +127,8 @@ def _is_export(path: Path) -> bool:
     with path.open("rb") as file:
         if _SHEET.match(file.read(256)):
             return True
+    if path.suffix.lower() in SHEETS:  # a matrix of ids in this format is somebody's own
+        return False
     with suppress(InputError):
         if path.suffix.lower() == ".npy":  # which may be smaller than any flood
             (stored,) = list_arrays(path)
@@ -135,15 +138,31 @@ def _is_export(path: Path) -> bool:
     return False
 
 
-def refuse_to_replace_data(path: Path, source: str | None = None) -> None:
-    """Refuse an output that exists and holds floods or events, or is named as the table's `source`."""
-    if not path.is_file() or _is_export(path):
-        return
+def settings_beside(path: Path) -> Path:
+    return path.with_name(f"{path.name}.json")
+
+
+def _holds_counts(path: Path) -> bool:
     from petlut.formats.inputs import open_input
 
-    if path.resolve().name != source:
-        try:
-            open_input(path)
-        except InputError:
-            return
-    raise InputError(f"{path} holds a flood or events, which would be lost. Give -o another name.")
+    try:
+        open_input(path)
+    except InputError:
+        return False
+    return True
+
+
+def refuse_to_replace_data(path: Path, source: str | None = None, *, only_counts: bool = False) -> None:
+    """Refuse an output that exists, unless it is empty, a table, or an earlier export.
+
+    With `only_counts`, for exports that cannot be told by sight, refuse only floods, events and a file that
+    is named as the table's `source`.
+    """
+    if not path.is_file() or not path.stat().st_size or _is_export(path):
+        return
+    may_be_export = only_counts or settings_beside(path).exists()
+    if not may_be_export or path.resolve().name == source or _holds_counts(path):
+        raise InputError(
+            f"{path} holds a flood, events or other data, which would be lost. "
+            "Give -o another name, or remove the file."
+        )

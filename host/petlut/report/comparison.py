@@ -1,10 +1,13 @@
 """Where two tables differ, as a picture. x runs to the right and y down."""
 
+from contextlib import suppress
+
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from petlut.calibration.cells import NONE, resampled
 from petlut.calibration.comparison import Comparison
+from petlut.support.errors import InputError
 from petlut.support.files import PathLike, replacing
 
 _SIDE = 1024  # pixels; at least one for each bin
@@ -20,8 +23,15 @@ _KEY = {
 }
 
 
+def _refuse_to_replace_flood(path: PathLike) -> None:
+    with suppress(OSError), Image.open(path) as picture:
+        if Image.getmodebase(picture.mode) == "L":
+            raise InputError(f"{path} is grey, so it may be a flood, which would be lost. Give another name.")
+
+
 def save_comparison(comparison: Comparison, path: PathLike) -> None:
     """Write a PNG of the flood in grey, with the bins that change crystal in colour."""
+    _refuse_to_replace_flood(path)
     shape = tuple(side * max(_SIDE // max(comparison.first.shape), 1) for side in comparison.first.shape)
     first, second = resampled(comparison.first, shape), resampled(comparison.second, shape)
     grey = np.full(shape, _PLAIN_GREY)

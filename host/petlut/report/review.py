@@ -10,10 +10,9 @@ from petlut.calibration.scanner.corrections import decide
 from petlut.calibration.scanner.folder import SUFFIX, TableFolder, stamp, table_names
 from petlut.calibration.scanner.refit import refit
 from petlut.calibration.scanner.summary import BlockRow, worst_first
-from petlut.report.blocks import write_block_page
-from petlut.report.scanner import write_report
+from petlut.report.scanner import store_and_report, write_report
 from petlut.support.errors import InputError
-from petlut.support.files import PathLike, replacing_together
+from petlut.support.files import PathLike
 
 # Undo and accept ask again for fits that were just made.
 _REMEMBERED_FITS = 16
@@ -40,8 +39,10 @@ class Review:
 
     def __init__(self, directory: PathLike) -> None:
         self._folder = TableFolder.at(directory)
-        if not table_names(self._folder.path):
+        if not (blocks := table_names(self._folder.path)):
             raise InputError(f"{directory} holds no {SUFFIX} tables. Give the folder that calibrate wrote.")
+        # The version of each table that this reviewer last saw.
+        self._seen = {block: str(stamp(self._folder.table(block))) for block in blocks}
         self._rows = write_report(directory)
 
     @property
@@ -69,16 +70,17 @@ class Review:
         """
         current = self.version(block)
         if version not in (None, current):
-            raise TableChangedError(f"The table of {block} has changed on disk. Reload the page to see it.")
+            raise TableChangedError(f"The table of {block} has changed on disk. Look at it again first.")
+        self._seen[block] = current
         if corrections is None:
             return load_table(self._folder.table(block))
-        pins = tuple(sorted(corrections.pins.items()))
+        pins = tuple(sorted((int(k), (float(x), float(y))) for k, (x, y) in corrections.pins.items()))
         return _fit(
             self._folder.table(block).resolve(),
             current,
             pins,
-            frozenset(corrections.dead),
-            frozenset(corrections.alive),
+            frozenset(map(int, corrections.dead)),
+            frozenset(map(int, corrections.alive)),
         )
 
     def save(
@@ -91,12 +93,12 @@ class Review:
     ) -> Calibration:
         """Record the block as accepted or as still in doubt, in its table, the summary and the report.
 
-        All three change, or none does.
+        All three change, or none does. A table that has been replaced since `version`, or else since this
+        review last showed it, is refused until `fit` has shown the new one.
         """
-        with self._folder.locked(), replacing_together():
+        version = version or self._seen.get(block)
+        with self._folder.locked():
             result = decide(self.fit(block, corrections, version), accepted=accepted)
-            self._folder.store(block, result)
-            write_block_page(self._folder, block, result)
-            rows = write_report(self._folder.path, [BlockRow.of(block, result)])
-        self._rows = rows
+            self._rows = store_and_report(self._folder, block, result)[1]
+            self._seen[block] = self.version(block)
         return result

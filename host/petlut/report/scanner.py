@@ -6,6 +6,7 @@ from typing import Any
 
 from petlut.calibration.model.lattice import Grid
 from petlut.calibration.recipe import Recipe
+from petlut.calibration.result import Calibration
 from petlut.calibration.scanner.batch import Batch
 from petlut.calibration.scanner.folder import TableFolder
 from petlut.calibration.scanner.settings import Settings
@@ -13,8 +14,8 @@ from petlut.calibration.scanner.sources import Inputs, as_paths, find_sources
 from petlut.calibration.scanner.summary import BlockRow
 from petlut.contract.readout import Readout
 from petlut.formats.options import DEFAULTS, InputOptions
-from petlut.report.blocks import refresh_block_page, write_overview
-from petlut.support.files import PathLike
+from petlut.report.blocks import refresh_block_page, write_block_page, write_overview
+from petlut.support.files import PathLike, replacing_together
 
 
 def write_report(directory: PathLike, fresh: Sequence[BlockRow] = ()) -> list[BlockRow]:
@@ -26,6 +27,19 @@ def write_report(directory: PathLike, fresh: Sequence[BlockRow] = ()) -> list[Bl
     with folder.updated(fresh) as rows:
         write_overview(folder, rows, fresh)
     return rows
+
+
+def store_and_report(
+    folder: TableFolder, block: str, table: Calibration
+) -> tuple[str | None, list[BlockRow]]:
+    """Change a block's table, the summary and the report, or none of them.
+
+    Returns where the replaced table is kept, and the folder's rows.
+    """
+    with folder.locked(), replacing_together():
+        copy = folder.store(block, table)
+        write_block_page(folder, block, table)
+        return copy, write_report(folder.path, [BlockRow.of(block, table)])
 
 
 def calibrate_scanner(

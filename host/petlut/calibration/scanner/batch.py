@@ -1,7 +1,7 @@
 """Calibrate many blocks into one folder: resumably, and without losing a good table or a correction."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -33,6 +33,17 @@ class _Outcome(NamedTuple):
     reused: bool = False
     set_aside: str | None = None
     grid_open: bool = False  # nobody has stated it, so sister blocks may know better
+    lost: str = ""  # what the replaced table had, and the new one has not
+
+
+def _lost(old: Calibration | None, new: Calibration) -> str:
+    if old and old.imported and not new.imported:
+        return "the cells that were imported"
+    return "its gains" if old and old.energy and not new.energy else ""
+
+
+def _more(items: Sized, how: str) -> str:
+    return f", and {len(items) - 1} more {how}" if len(items) > 1 else ""
 
 
 @dataclass(frozen=True)
@@ -44,7 +55,6 @@ class Batch:
     finish: Callable[[TableFolder, str, Calibration], None]
     fresh: bool = False
     grid_voted: bool = False
-    second_pass: bool = False  # over tables that this run has only just written
 
     def _earlier(self, block: str) -> Calibration | None:
         try:
@@ -62,7 +72,7 @@ class Batch:
         """With `claim`, the job's name is a guess, and nothing is written before the fit has succeeded."""
         before = stamp(self.folder.table(job.block))
         old = self._earlier(job.block)
-        new = brought_up_to_date(job, None if self.fresh else old, self.settings)
+        new = brought_up_to_date(job, None if self.fresh and not job.provisional else old, self.settings)
         if not self.grid_voted:
             self._refuse_misfit(old, new)
         if claim and (name := self.folder.claim([job.source])[0]) != job.block:  # another run was quicker
@@ -70,18 +80,19 @@ class Batch:
         with self.folder.locked():
             undisturbed = stamp(self.folder.table(job.block)) == before
             set_aside = (
-                self.folder.store(job.block, new, keep=not self.second_pass)
+                self.folder.store(job.block, new, keep=not job.provisional)
                 if undisturbed and new is not old
                 else None
             )
         if not undisturbed:  # a review or another run has saved this block in the meantime
-            return self.update(job)
+            return self.update(replace(job, provisional=False))
         self.finish(self.folder, job.block, new)
         return _Outcome(
             BlockRow.of(job.block, new),
             new is old,
             set_aside,
             new.provenance.grid_found and not is_corrected(new),
+            _lost(old, new),
         )
 
     def attempt(self, job: Job) -> _Outcome:
@@ -103,24 +114,30 @@ class Batch:
 
     def _consulted(self, jobs: Sequence[Job], outcomes: list[_Outcome], cores: int | None) -> list[_Outcome]:
         """The outcomes once the blocks have voted on the grid, and have started those that are in doubt."""
-        by_block, again = (
-            {each.row.block: each for each in outcomes},
-            replace(self, fresh=False, second_pass=True),
-        )
+        by_block = {each.row.block: each for each in outcomes}
+        jobs = [
+            replace(
+                job, block=each.row.block, provisional=not each.reused and each.row.status != Status.FAILED
+            )
+            for job, each in zip(jobs, outcomes, strict=True)
+        ]
 
         def record(later: Sequence[_Outcome | None], what: str) -> None:
             for each in filter(None, later):
-                by_block[each.row.block] = each._replace(set_aside=by_block[each.row.block].set_aside)
+                first = by_block[each.row.block]
+                by_block[each.row.block] = each._replace(
+                    set_aside=first.set_aside or each.set_aside, lost=first.lost or each.lost
+                )
                 _log.info("%s: %s.", each.row.block, what)
 
-        if usual := usual_grid([each.row for each in outcomes]):
+        if usual := usual_grid([each.row for each in outcomes] + self.folder.rows_but(by_block)):
             outvoted = [
                 job
-                for job, (row, _, _, grid_open) in zip(jobs, outcomes, strict=True)
-                if grid_open and (not row.grid or lacks_an_edge(Lattice.of(row.grid), usual))
+                for job, each in zip(jobs, outcomes, strict=True)
+                if each.grid_open and (not each.row.grid or lacks_an_edge(Lattice.of(each.row.grid), usual))
             ]
             settings = replace(self.settings, recipe=replace(self.settings.recipe, grid=usual))
-            voted = replace(again, settings=settings, grid_voted=True)
+            voted = replace(self, settings=settings, grid_voted=True)
             record(
                 run_all("Regridding", voted.attempt, outvoted, cores),
                 f"taken to be {usual}, as most blocks are",
@@ -129,11 +146,11 @@ class Batch:
         sisters = {grid: witnesses(rows, grid) for grid in {row.grid for row in rows}}
         doubted = [
             (job, sisters[row.grid])
-            for job, (row, reused, _, _) in zip(jobs, by_block.values(), strict=True)
+            for job, (row, reused, *_) in zip(jobs, by_block.values(), strict=True)
             if row.status == Status.REVIEW and sisters[row.grid] and not reused and not job.like
         ]
         record(
-            run_all("Restarting", again._with_sisters, doubted, cores),
+            run_all("Restarting", self._with_sisters, doubted, cores),
             "numbered with the help of its sisters",
         )
         return list(by_block.values())
@@ -153,12 +170,20 @@ class Batch:
             _log.warning("%d blocks have no table in %s, and start from nothing.", tables.count(None), like)
         return tables
 
-    def _pins(self, path: Path | None, names: Sequence[str]) -> Mapping[str, Pins]:
+    def _known_grid(self, block: str, like: Path | None) -> Lattice | None:
+        known = load_table(like) if like else None if self.fresh else self._earlier(block)
+        return known.lattice if known else None
+
+    def _pins(
+        self, path: Path | None, names: Sequence[str], likes: Sequence[Path | None]
+    ) -> Mapping[str, Pins]:
         if path is None:
             return {}
-        if self.settings.recipe.grid is None:
+        stated = self.settings.recipe.grid
+        grid, *others = [stated] if stated else set(map(self._known_grid, names, likes))
+        if grid is None or others:
             raise InputError(f"{path} names crystals of a grid. Give that with --grid.")
-        pins = read_pins(path, Lattice.of(self.settings.recipe.grid))
+        pins = read_pins(path, Lattice.of(grid))
         if "" in pins:
             if len(names) > 1:
                 raise InputError(
@@ -185,7 +210,8 @@ class Batch:
         """One source that is `alone` raises its error and writes nothing; others fail as rows."""
         check_cores(cores)
         names = self.folder.names_for(sources)
-        likes, pinned = self._likes(like, names, sources), self._pins(pins, names)
+        likes = self._likes(like, names, sources)
+        pinned = self._pins(pins, names, likes)
         if not alone:
             names = self.folder.claim(sources)
         own_tables = len(sources) == 1 or (like is not None and like.is_dir())
@@ -200,18 +226,19 @@ class Batch:
             for name, source, table in zip(names, sources, likes, strict=True)
         ]
         outcomes = (
-            [self.update(jobs[0], claim=True)]
-            if alone
-            else self._consulted(jobs, run_all("Calibrating", self.attempt, jobs, cores), cores)
+            [self.update(jobs[0], claim=True)] if alone else run_all("Calibrating", self.attempt, jobs, cores)
         )
+        outcomes = self._consulted(jobs, outcomes, cores)
         blocks = [outcome.row.block for outcome in outcomes]
         if renamed := [(s.path, block) for s, block in zip(sources, blocks, strict=True) if block != s.stem]:
-            others = f", and {len(renamed) - 1} more likewise" if len(renamed) > 1 else ""
+            others = _more(renamed, "likewise")
             path, block = printable(renamed[0][0]), renamed[0][1]
             _log.info("%s shares its name with another input, so its block is %s%s.", path, block, others)
         if copies := [outcome.set_aside for outcome in outcomes if outcome.set_aside]:
-            others = f", and {len(copies) - 1} more beside it" if len(copies) > 1 else ""
-            _log.info("The replaced table is kept as %s%s.", copies[0], others)
+            _log.info("The replaced table is kept as %s%s.", copies[0], _more(copies, "beside it"))
+        for what in sorted({outcome.lost for outcome in outcomes} - {""}):
+            poorer = [outcome.row.block for outcome in outcomes if outcome.lost == what]
+            _log.warning("%s no longer has %s%s.", poorer[0], what, _more(poorer, "likewise"))
         if reused := sum(outcome.reused for outcome in outcomes):
             _log.info("Already up to date: %d of %d.", reused, len(jobs))
         return [outcome.row for outcome in outcomes]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from petlut.calibration.model.energy import Energy
 from petlut.calibration.model.provenance import Provenance
-from petlut.calibration.model.table_file import load_table
+from petlut.calibration.model.table_file import load_table, table_bytes
 from petlut.calibration.recipe import Data, Recipe, digest, flood_shape
 from petlut.calibration.result import Calibration, Corrections
 from petlut.calibration.scanner.corrections import (
@@ -31,6 +31,7 @@ class Job:
     like_is_own: bool  # an earlier table of this block, and not a sister's
     pins: Pins
     start: Calibration | None = None  # a fit that sister blocks have led to
+    provisional: bool = False  # this run has only just written the block's table, so it needs no copy
 
 
 def _recipe(job: Job, settings: Settings, known: list[Calibration], data: Data, input_digest: str) -> Recipe:
@@ -63,8 +64,10 @@ def brought_up_to_date(job: Job, old: Calibration | None, settings: Settings) ->
     data, earlier = job.source.load(), old.provenance if old else Provenance()
     input_digest = fingerprint(data)
     same_data = input_digest == earlier.input
-    like_digest = file_digest(job.like) if job.like else earlier.like if same_data else None
     like = load_table(job.like) if job.like else None
+    if like and old and same_data and table_bytes(like) == table_bytes(old):  # `--like` the output folder
+        like = None
+    like_digest = file_digest(job.like) if job.like and like else earlier.like if same_data else None
     # A table to start from, and a file of pins, are taken in once, and not again over what review changed.
     new_like = like if like_digest != earlier.like else None
     pins_digest = digest(sorted(job.pins.items()))

@@ -7,7 +7,7 @@ folders of their inputs, and saves opening thousands of them for a summary.
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -68,6 +68,11 @@ class TableFolder:
     @property
     def _ledger(self) -> Path:
         return self.path / ".petlut" / "blocks.json"
+
+    @property
+    def has_ledger(self) -> bool:
+        """Whether a run or a review has worked here, so that the summary and the report are petlut's."""
+        return self._ledger.exists()
 
     def table(self, block: str) -> Path:
         return as_written(self.path / f"{block}{SUFFIX}")
@@ -177,6 +182,11 @@ class TableFolder:
             if scratch.with_name(scratch.name.partition("-")[2]) in claimed:
                 scratch.unlink(missing_ok=True)
         return names
+
+    def rows_but(self, blocks: Collection[str]) -> list[BlockRow]:
+        """The rows that were last recorded for the other blocks."""
+        entries = self._entries().items()
+        return [BlockRow(**entry["row"]) for name, entry in entries if "row" in entry and name not in blocks]
 
     def _row(self, block: str) -> BlockRow:
         try:

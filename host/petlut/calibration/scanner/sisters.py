@@ -18,9 +18,13 @@ WITNESSES = 2
 
 
 def usual_grid(rows: Sequence[BlockRow]) -> Lattice | None:
-    """The grid of most blocks that are `ok`."""
-    votes = Counter(row.grid for row in rows if row.status == Status.OK)
-    return next((Lattice.of(grid) for grid, count in votes.items() if 2 * count > votes.total()), None)
+    """The commonest grid of the `ok` blocks, if most have it or may have it with a dark edge."""
+    votes = Counter(Lattice.of(row.grid) for row in rows if row.status == Status.OK)
+    usual = max(votes, key=lambda grid: (votes[grid], grid.size), default=None)
+    if usual is None:
+        return None
+    backing = sum(count for grid, count in votes.items() if grid == usual or lacks_an_edge(grid, usual))
+    return usual if 2 * backing > votes.total() else None
 
 
 def lacks_an_edge(seen: Lattice, usual: Lattice) -> bool:
