@@ -11,7 +11,7 @@ from petlut.support.arrays import Floats
 
 _REACH = 4.0  # of the fit, in standard deviations of the line
 _LEAST_REACH = 24  # in bins
-_REACH_ON_BACKGROUND = 55  # where the line is the lesser part of its own peak, what is around it helps
+_REACH_ON_BACKGROUND = 32  # where the line is the lesser part of its own peak, what is around it helps
 _ROUNDS = 14
 # The parameters are the centre in bins, and the logarithms of the width and of three amounts: the line, the
 # rest and a level floor. All but the centre are relative to what the block leads one to expect.
