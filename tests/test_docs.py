@@ -61,6 +61,20 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
 
 
+def test_the_manual_lists_every_public_name():
+    listed = set(re.findall(r"`(petlut\.[\w.]+)`", (ROOT / "docs/api.md").read_text(encoding="utf-8")))
+    public = {f"{module.__name__}.{name}" for module in (petlut, petlut.dpet) for name in module.__all__}
+    assert listed == public - {"petlut.dpet"}
+
+
+def test_the_architecture_names_files_that_exist():
+    sources = [
+        path.as_posix() for folder in ("host", "fpga", "sim") for path in ROOT.glob(f"{folder}/**/*.py")
+    ]
+    named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text(encoding="utf-8"))
+    assert named and [name for name in named if not any(path.endswith(f"/{name}") for path in sources)] == []
+
+
 def test_the_reference_tables_regenerate(tmp_path):
     follow(ROOT / "firmware_tables" / "README.md", tmp_path)
     assert len(list(tmp_path.glob("*.plut"))) == len(list(ROOT.glob("firmware_tables/*.plut"))) == 3
