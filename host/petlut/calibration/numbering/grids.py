@@ -19,7 +19,7 @@ _TRIAL_GRIDS = ((5, 5), (12, 12), (28, 28))  # between them their smoothing suit
 _CONE = 0.5  # the slope within which one peak lies beyond another
 _FINE = 100  # crystals, from which a survey's smoothing hides no finer lattice
 _WHOLE = 0.7  # the worth, for each of its crystals, without which a grid is not fitted
-_MOST_FITTED = 2
+_MOST_FITTED = 2  # when there is no grid; mere advice on one is worth a single fit
 _NEARLY_AS_GOOD = 0.8  # of the best proposal's worth; a grid with less leaves peaks out
 
 
@@ -74,7 +74,7 @@ def read_grid(flood: NDArray[np.float32], tried: Survey | None = None) -> Readin
         if survey.image.sharp or (survey is tried and sought >= _FINE and found > sought / 2):
             break
     most = max(worths.values(), default=0)
-    for lattice in sorted(worths, key=lambda each: -worths[each])[:_MOST_FITTED]:
+    for lattice in sorted(worths, key=lambda each: -worths[each])[: 1 if tried else _MOST_FITTED]:
         if worths[lattice] <= _NEARLY_AS_GOOD * most or (tried and lattice == tried.lattice):
             break
         if worths[lattice] > _WHOLE * lattice.size and search.trusted_at_once(

@@ -203,7 +203,7 @@ def has_room_for_a_line(sheet: Sheet) -> bool:
                 continue
             beside = np.pad(gaps, 1, "reflect")
             usual = gaps[::-1] if sheet.sharp else (beside[2:] + beside[:-2]) / 2
-            if (gaps > _DOUBLE_GAP * usual).any():
+            if ((gaps > _DOUBLE_GAP * usual) & (gaps > gaps.mean())).any():
                 return True
     return False
 
