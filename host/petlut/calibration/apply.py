@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 
 from petlut.calibration.model.table_file import load_table
 from petlut.calibration.result import Calibration, Status
+from petlut.calibration.scanner.precedents import Candidates, tables_in
 from petlut.calibration.spectra.answers import (
     ANSWER,
     Lookup,
@@ -26,7 +26,7 @@ from petlut.calibration.spectra.answers import (
 from petlut.calibration.spectra.conversion import check_inputs, other_unit, sample_of, settled
 from petlut.contract.readout import Readout
 from petlut.formats.events import Recording, Rows, blocks_of
-from petlut.formats.inputs import open_events_as_before
+from petlut.formats.inputs import open_events, options_as_before
 from petlut.formats.options import DEFAULTS, InputOptions
 from petlut.formats.recordings.blocks import AssemblyCheck
 from petlut.formats.recordings.chunks import Events, as_events, chunks_of
@@ -83,16 +83,10 @@ def _named(tables: Tables) -> dict[str, Calibration | Path]:
     if isinstance(tables, Mapping):
         named = {str(name): t if isinstance(t, Calibration) else Path(t) for name, t in tables.items()}
     else:
-        files = sorted(Path(tables).glob("[!.]*.plut")) if Path(tables).is_dir() else [Path(tables)]
-        named = {path.stem: path for path in files}
+        named = dict(tables_in(Path(tables)))
     if not named:
         raise InputError(f"{tables} holds no tables. Give the folder that `petlut calibrate` wrote.")
     return named
-
-
-def _ending(name: str) -> str:
-    """A name in which 7 and 007 are alike, with a separator before each number."""
-    return "_" + re.sub(r"[-_ ]*(?<!\d)0*(\d+)", r"_\1", re.sub(r"[/\\?]", "_", name)).lstrip("_")
 
 
 class _Answerer:
@@ -107,12 +101,9 @@ class _Answerer:
         )
         path = events.path if isinstance(events, Recording) else events
         stem = run_name(Path(path)) if isinstance(path, str | os.PathLike) else None
-        # If any tables were made from this very file, no other recording's may stand in for a missing one.
-        own = [name for name in self._tables if stem and f"{name}_".startswith(f"{stem}_")]
-        self._endings = {name: _ending(name) for name in own or self._tables}
-        self._first_name = stem if stem in own else next(iter(self._endings))
+        self._candidates = Candidates(self._tables, stem)
         self._lookups: dict[str | None, Lookup | None] = {}
-        self.first = self._table(self._first_name)  # by which the events are opened
+        self.first = self._table(self._candidates.first)  # by which the events are opened
         self.applied = Applied()
 
     def _table(self, name: str) -> Calibration:
@@ -136,14 +127,7 @@ class _Answerer:
                 f"{holder} has no block column, and none of the {len(self._tables)} tables has its name. "
                 "Give its own table, or name the column with --block-column."
             )
-        ending = _ending(block)
-        found = [name for name, own in self._endings.items() if own.endswith(ending)]
-        if len(found) > 1:
-            raise InputError(
-                f"Both {found[0]} and {found[1]} could be the table of block {block}. Give a folder with one "
-                "table for each block."
-            )
-        return found[0] if found else None
+        return self._candidates.of_block(block)
 
     def _readout_for(
         self, events: Events, values: NDArray[Any], name: str, readout: Readout, gains: bool
@@ -173,7 +157,7 @@ class _Answerer:
                 self.applied.without_table.append(str(block))
                 self._lookups[block] = None
                 return None
-            table = self.first if name == self._first_name else self._table(name)
+            table = self.first if name == self._candidates.first else self._table(name)
             lookup = Lookup.of(table, *self._widths)
             readout = self._readout_for(events, values, name, lookup.readout, table.energy is not None)
             self._lookups[block] = replace(lookup, readout=readout)
@@ -251,7 +235,8 @@ def _joined(chunks: list[Records]) -> Records:
 
 def _opened(events: Events | PathLike, table: Calibration, options: InputOptions) -> Events:
     if isinstance(events, str | os.PathLike):
-        return open_events_as_before(events, table.provenance.read_with, options.for_readout(table.readout))
+        stated = options.for_readout(table.readout)
+        return open_events(events, options_as_before(events, table.provenance.read_with, stated))
     if isinstance(events, list | tuple) and events and np.ndim(events[0]) == 1:  # rows, and not chunks
         events = np.array(events)
     return as_events(events, table.readout, options)

@@ -23,10 +23,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from petlut.board.validation import validate
     from petlut.calibration.model.table_file import load_table
-    from petlut.formats.inputs import open_events
+    from petlut.formats.inputs import open_block_as_before
 
     table = load_table(args.table)
-    events = open_events(args.events, options.input_options(args).for_readout(table.readout))
+    stated = options.input_options(args).for_readout(table.readout)
+    events = open_block_as_before(args.events, table.provenance.read_with, stated)
     if args.output:
         ports.check_output(args.output, (".csv",), inputs=[args.events])
     with ports.open_board(args) as board:

@@ -215,15 +215,30 @@ def open_events(path: PathLike, options: InputOptions = DEFAULTS) -> Recording:
     return found
 
 
-def open_events_as_before(path: PathLike, choices: Choices, options: InputOptions = DEFAULTS) -> Recording:
-    """Open a recording with an earlier one's `choices`, as far as `options` and the file allow."""
+def options_as_before(path: PathLike, choices: Choices, options: InputOptions = DEFAULTS) -> InputOptions:
+    """`options`, with those of an earlier recording's `choices` that they leave open and this file allows.
+
+    Every block of the file is still read, whichever one the earlier recording was.
+    """
     earlier: dict[str, Any] = {
-        name: value for name, value in choices if getattr(options, name) == getattr(DEFAULTS, name)
+        name: value
+        for name, value in choices
+        if name != "only_block" and getattr(options, name) == getattr(DEFAULTS, name)
     }
-    for names in (earlier, earlier.keys() - {"block_column"}, earlier.keys() - {"columns"}):
+    for names in filter(None, (earlier, earlier.keys() - {"block_column"}, earlier.keys() - {"columns"})):
         with suppress(InputError):
-            return open_events(path, replace(options, **{name: earlier[name] for name in names}))
-    return open_events(path, options)
+            open_events(path, completed := replace(options, **{name: earlier[name] for name in names}))
+            return completed
+    return options
+
+
+def open_block_as_before(path: PathLike, choices: Choices, options: InputOptions = DEFAULTS) -> Recording:
+    """One block's events, read as an earlier recording was. Of many blocks, it is the one that that was."""
+    recording = open_events(path, options_as_before(path, choices, options))
+    block = dict(choices).get("only_block")
+    if block is not None and recording.roles.blocks and recording.only_block is None:
+        recording.select(str(block))
+    return recording
 
 
 def open_blocks(path: PathLike, options: InputOptions = DEFAULTS) -> list[Recording] | list[FloodRef]:

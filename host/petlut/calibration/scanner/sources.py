@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from petlut.formats.floods.stacks import FloodRef
 from petlut.formats.inputs import open_blocks
 from petlut.formats.listing import folder_files, list_inputs
 from petlut.formats.options import DEFAULTS, InputOptions
+from petlut.formats.recordings.blocks import BlockRecording
 from petlut.support.errors import InputError, PetlutError
 from petlut.support.files import PathLike
 from petlut.support.progress import progress
@@ -34,6 +35,11 @@ class Source:
     data: FloodRef | Recording | Exception
     position: int | None = None  # in its stack
     options: InputOptions = DEFAULTS  # with which the file was opened
+
+    @property
+    def block(self) -> str | None:
+        """Its value in the file's block column."""
+        return self.data.block if isinstance(self.data, BlockRecording) else None
 
     def load(self) -> Data:
         if isinstance(self.data, Exception):
@@ -103,12 +109,13 @@ def find_sources(
     options: InputOptions,
     skip: Iterable[PathLike] = (),
     remembered: Mapping[Path, InputOptions] | None = None,
+    precedents: Callable[[Path, InputOptions], InputOptions] | None = None,
 ) -> list[Source]:
     """Every block in these files and folders, once each. The files in `skip` are known to hold none.
 
-    `remembered` has the options with which files were read before, for what `options` leaves open.
+    What `options` leaves open is completed by `precedents`, and then by `remembered`, which has the options
+    with which these very files were read before.
     """
-    stated = stated_options(options)
     files, sources = [], []
     for given in as_paths(inputs):
         try:
@@ -119,6 +126,7 @@ def find_sources(
     for path in progress("Reading", list_inputs(files), unit="file"):
         if path.resolve() not in skipped:
             before = (remembered or {}).get(place_of(path), DEFAULTS)
+            stated = stated_options(precedents(path, options) if precedents else options)
             sources += _sources_in(path, replace(before, **stated))
     if not sources:
         raise InputError("The inputs hold no floods or events. Give their files, or the folder they are in.")

@@ -43,7 +43,8 @@ class BlockRecording(Recording):
     def __init__(self, whole: Recording, block: str, scratch: _Scratch, runs: Sequence[_Run]) -> None:
         roles = whole.roles._replace(others=(), blocks=())
         super().__init__(whole.path, roles, f"{whole.name}_{block}", sum(run.length for run in runs))
-        self.block, self.choices, self._scratch, self._runs = block, whole.choices, scratch, runs
+        self.block, self._scratch, self._runs = block, scratch, runs
+        self.choices = (*whole.choices, ("only_block", block))
 
     def _rows(self, others: Sequence[str]) -> Iterator[Rows]:
         width, count = len(self.roles.inputs), 0
