@@ -19,7 +19,7 @@ from petlut.dpet.study.tacs import Doubts
 
 MOST_ERROR = 0.16
 """A row is flagged if its main outcome's standard error is above this share of it,"""
-MOST_BIAS, ERRORS_ALLOWED = 0.18, 1.5
+MOST_BIAS, ERRORS_ALLOWED = 0.18, 2.0
 """or if its distance from the deblurred outcome, and that many of the latter's errors, exceed this."""
 MOST_SHARPENING = 0.1
 """A class is thin if undoing a guessed blur changes its curve by more than this share."""

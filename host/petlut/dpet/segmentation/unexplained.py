@@ -10,7 +10,7 @@ UNEXPLAINED_SHARE = 0.2
 """A misfit above this share of the activity is more than uneven tissue."""
 _NOISE_MARGIN = 3.0
 # A patch smaller than this share of one resolution element is taken for chance.
-_LEAST_ELEMENTS = 1.0
+_LEAST_ELEMENTS = 0.2
 # A class is named if it holds this share of a patch.
 _LEAST_HELD = 0.25
 
