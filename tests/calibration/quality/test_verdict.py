@@ -141,3 +141,8 @@ def test_a_line_is_named_with_its_layer():
 
 def test_a_centre_in_the_dark_is_named():
     assert doubts(planted(), planted((27, WEIGHT, 1e-6))) == "No peak lies at the centre of crystal 27."
+
+
+def test_a_dead_crystal_may_be_hidden_between_two_of_its_line():
+    fitted = planted((24, WEIGHT, 0.01), ([29, 30], WEIGHT, 1.28), ([29, 30], XX, 9))
+    assert "may be hidden in crystals 29, 30." in doubts(fitted)

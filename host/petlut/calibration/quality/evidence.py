@@ -38,6 +38,7 @@ _DOUBLE_LINE = 1.6  # times the counts of the lines nearby
 _EVEN = (1.2, 1.45)  # likewise, the most that raises no suspicion at all: at an edge, and inside
 _BRIGHT_AND_BROAD = (1.25, 1.3)  # times their counts and their width, both at once
 _DOUBLE = 1.55  # counts times width of a peak, against the crystals nearby
+_ONE_AND_A_HALF = 1.4  # likewise, for each of two neighbours that hold three crystals between them
 # The counts, likewise, that a crystal needs to be two: on a dead one's place, beside it, and further along.
 _ROOM_FOR_TWO = (1.15, 1.3, 1.5)
 
@@ -235,6 +236,10 @@ def doubled(sheet: Sheet, dead: Mask) -> Mask:
         further = np.isin(line, line[dead]) & (counts > _ROOM_FOR_TWO[2])
         beside = dead[near[:, part]].any(axis=1) & (counts > _ROOM_FOR_TWO[1])
         found |= (size > _DOUBLE) & (beside | further)
+        half = (size > _ONE_AND_A_HALF) & (counts > _ROOM_FOR_TWO[0]) & np.isin(line, line[dead])
+        found |= half & neighbours.flagged(half, neighbours.window(lattice, "constant")[:, part[::2]]).any(
+            axis=1
+        )
     for own, other in (lattice.pairs.T, lattice.pairs.T[::-1]):
         apart = _deviations(sheet.centres[other] - sheet.centres[own], sheet.shapes[own])
         found[own[dead[other] & (apart < _OVERLAPPING)]] = True
