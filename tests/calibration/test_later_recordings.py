@@ -39,3 +39,16 @@ def test_validate_replays_the_tables_own_block(cli, lab, tmp_path):
     assert cli("flash", table, "--port", port).status == 0
     outcome = cli("validate", table, lab / "tuesday.npy", "--port", port)
     assert outcome.status == 0 and "30,000 events replayed" in outcome.out
+
+
+def test_drift_finds_each_blocks_table(cli, lab):
+    outcome = cli("drift", lab / "tables", lab / "tuesday.npy", "-j", 1)
+    assert outcome.status == 0 and "2 blocks: 2 keep" in outcome.out
+
+
+def test_drift_does_not_take_the_other_blocks_for_dates(cli, lab, tmp_path):
+    table = lab / "tables/monday_1.plut"
+    outcome = cli("drift", table, lab / "tuesday.npy", "-j", 1)
+    assert outcome.status == 0 and outcome.out.count("tuesday.npy") == 1
+    outcome = cli("drift", table, record(tmp_path / "others.npy", 3, {2: BLOCKS[1], 3: BLOCKS[1]}), "-j", 1)
+    assert outcome.status == 2 and "has no block that is monday_1's" in outcome.err

@@ -1,10 +1,10 @@
 """Drift across a scanner and over time: new floods, date by date, against the tables in use."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress
+from itertools import compress, groupby
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -14,6 +14,7 @@ from petlut.calibration.drift import Drift, Limits, measure_drift
 from petlut.calibration.model.table_file import load_table
 from petlut.calibration.scanner.folder import SUFFIX, TableFolder, table_names
 from petlut.calibration.scanner.names import folded, possible_names
+from petlut.calibration.scanner.precedents import Precedents, block_of, by_block
 from petlut.calibration.scanner.sources import Inputs, Source, as_paths, explain, find_sources, printable
 from petlut.calibration.scanner.workers import check_cores, run_all
 from petlut.formats.listing import natural
@@ -132,9 +133,26 @@ def _dates(occasions: Sequence[Path]) -> dict[Path, str]:
     return {path: printable("/".join(path.parts[-depth:])) for path in unique}
 
 
+def _without_other_blocks(sources: Sequence[Source], table: Path, block: str | None) -> list[Source]:
+    """A recording of many blocks is one date, and only the table's own block of it counts."""
+    kept = []
+    for path, group in groupby(sources, lambda source: source.path):
+        inside = list(group)
+        if len(inside) == 1 or inside[0].block is None:
+            kept += inside
+            continue
+        own = [source for source in inside if source.block == block]
+        if block is None:
+            own = list(compress(inside, by_block(inside, [table.stem])))
+        lack = InputError(f"Not checked: {path} has no block that is {table.stem}'s. Give --only-block.")
+        kept += own or [Source(path, printable(path.stem), lack)]
+    return kept
+
+
 def _for_one_table(table: Path, sources: Sequence[Source], given: Sequence[Path]) -> list[_Job]:
     """Each flood is a date; but of a folder or stack that holds the table's own block, only that is."""
-    position = load_table(table).provenance.position
+    loaded = load_table(table)
+    position, sources = loaded.provenance.position, _without_other_blocks(sources, table, block_of(loaded))
     own = [
         source.stem == table.stem or (position is not None and source.position == position)
         for source in sources
@@ -165,7 +183,10 @@ def _left_out(blocks: Sequence[str], jobs: Sequence[_Job]) -> list[_Job]:
 
 
 def _for_folder(folder: TableFolder, sources: Sequence[Source]) -> list[_Job]:
-    """Each folder or stack is a date. A flood finds its table by name, or by its place in the stack."""
+    """Each folder or stack is a date. A flood finds its table by name, or by its place in the stack.
+
+    So is each recording of many blocks, whose tables are found by the values of its block column.
+    """
     blocks = table_names(folder.path)
     if not blocks:
         raise InputError(f"{folder.path} holds no {SUFFIX} tables. Give the folder that calibrate wrote.")
@@ -173,13 +194,20 @@ def _for_folder(folder: TableFolder, sources: Sequence[Source]) -> list[_Job]:
     by_ending = defaultdict(list)
     for block in blocks:
         by_ending[block.rpartition("_")[2]].append(block)
-    jobs = []
-    for source in sources:
-        named = [by_name[name] for name in map(folded, possible_names(source)) if name in by_name]
+    names = [
+        [by_name[name] for name in map(folded, possible_names(source)) if name in by_name]
+        for source in sources
+    ]
+    any_named = Counter(s.path for s, named in zip(sources, names, strict=True) if named)
+    by_value = iter(by_block([s for s, named in zip(sources, names, strict=True) if not named], blocks))
+    jobs, sizes = [], Counter(source.path for source in sources)
+    for source, named in zip(sources, names, strict=True):
+        valued = None if named else next(by_value)
+        date = source.path.absolute() if sizes[source.path] > 1 and not any_named[source.path] else None
         placed = by_ending[source.stem.rpartition("_")[2]] if source.position is not None else []
-        found = named[-1] if named else placed[0] if len(placed) == 1 else None
+        found = named[-1] if named else placed[0] if len(placed) == 1 else valued
         table = folder.table(found) if found else None
-        jobs.append(_Job(found or source.stem, source, _set_of(source), table, by_position=not named))
+        jobs.append(_Job(found or source.stem, source, date or _set_of(source), table, not (named or valued)))
     if not any(job.table for job in jobs):
         raise InputError(
             f"No input is named as a table in {folder.path}: the tables are named like {blocks[0]!r}, "
@@ -228,7 +256,8 @@ def track_drift(
     """
     check_cores(jobs)
     paths, where = as_paths(inputs), Path(tables)
-    sources = find_sources(paths, options, skip=[TableFolder(path).summary for path in paths])
+    skip = [TableFolder(path).summary for path in paths]
+    sources = find_sources(paths, options, skip, precedents=Precedents(where, readout_changes or {}))
     work = (
         _for_folder(TableFolder(where), sources) if where.is_dir() else _for_one_table(where, sources, paths)
     )
