@@ -29,6 +29,15 @@ def _items(text: str) -> tuple[str, ...]:
     return tuple(item.strip() for item in re.split(r"[,;]", text))
 
 
+def _columns(text: str) -> tuple[str, ...]:
+    """4-7 stands for 4,5,6,7."""
+    columns: list[str] = []
+    for item in _items(text):
+        span = re.fullmatch(r"(\d{1,3})-(\d{1,3})", item)
+        columns += map(str, _channels(item)) if span else [item]
+    return tuple(columns)
+
+
 def _pedestals(text: str) -> tuple[float, ...]:
     try:
         return tuple(int(item) if item.isdecimal() else float(item) for item in _items(text))
@@ -113,7 +122,7 @@ def add_inputs(parser: argparse.ArgumentParser, floods: bool = True) -> None:
     group = parser.add_argument_group("input files")
     group.add_argument("--dataset", metavar="NAME", help="the array to read from a file that holds several")
     group.add_argument(
-        "--columns", type=_items, metavar="A,B,C,D", help="the inputs' columns, by name or counted from 0"
+        "--columns", type=_columns, metavar="A,B,C,D", help="the inputs' columns, by name or counted from 0"
     )
     group.add_argument(
         "--channels",

@@ -2,10 +2,12 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from petlut.contract.readout import KINDS, Readout
 from petlut.formats.text.delimited import read_table
+from petlut.formats.text.numbers import is_number
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike
 
@@ -22,6 +24,8 @@ _NUMBERED = re.compile(r"[A-Za-z_ ]*(\d+)(?:\.0*)?")  # 3, or ch3
 
 def _sensors(path: Path) -> tuple[tuple[float, float], ...]:
     table = read_table(path, _COLUMNS, aliases=_ALIASES)
+    if len(table) > 1 and not any(map(is_number, table.rows[0].cells)):  # a row of units
+        table = replace(table, rows=table.rows[1:])
     places: dict[int, tuple[float, float]] = {}
     rows = zip(table.text("channel"), table.numbers("x").tolist(), table.numbers("y").tolist(), strict=True)
     for row, (channel, x, y) in enumerate(rows):

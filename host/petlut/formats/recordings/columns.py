@@ -33,9 +33,12 @@ _SPELLINGS: dict[Kind, tuple[str, ...]] = {
         r"(e|energy|e_?sum|sum|e_?tot|total_?energy)(_?([km]ev|adc|pc|au))?",
     ),
 }
+# These could also be the two ends of a line of response, so they count only where the readout is "xy".
+_LOOSE_XY = tuple(rf"{axis}_?[{ends}]" for axis in "xy" for ends in ("1a", "2b"))
 HEADER_WORDS = (*(name for network in KINDS.values() for name in network.names), "block")
 
 _NUMBERED = re.compile(r"(.*?)(\d+|[abcd])")
+_NUMBER_FIRST = re.compile(r"(\D+\d+)_(charge|q|adc|energy|integral|area|amp|amplitude)")
 _NOT_CHARGES = re.compile(r"(t|ts|tdc|time.*|.*stamp|flags?|id)_?")
 _BLOCK = re.compile(r"(block|blk)_?(id|no|nr|num|number|index|idx)?")
 _ASSEMBLY = re.compile(r"(module|detector|det)_?(id|no|nr|num|number|index|idx)?")
@@ -97,12 +100,13 @@ def named_inputs(path: Path, names: Sequence[str], options: InputOptions) -> Inp
         known = named_inputs(path, [names[k] for k in columns], InputOptions())
         return Inputs(columns, known.kind if known and known.columns == [*range(len(columns))] else None)
     keys = [_bare(name) for name in names]
-    spelled = {}
-    for kind, patterns in _SPELLINGS.items():
+    spelled: dict[Kind, list[list[int]]] = {}
+    loose: list[tuple[Kind, tuple[str, ...]]] = [("xy", _LOOSE_XY)]
+    for kind, patterns in [*_SPELLINGS.items(), *loose * (options.input_names == KINDS["xy"].names)]:
         places = [[k for k, name in enumerate(keys) if re.fullmatch(pattern, name)] for pattern in patterns]
         if all(places):
-            spelled[kind] = places
-    series = _series(keys)
+            spelled.setdefault(kind, places)
+    series = _series(keys) or _series([m[1] if (m := _NUMBER_FIRST.fullmatch(k)) else "" for k in keys])
     if len(fitting := [s for s in series if len(s) == len(options.input_names or CORNERS)]) == 1:
         series = fitting
     # Charges come before a position that someone has worked out from them, unless the readout says otherwise.
@@ -170,6 +174,9 @@ def why_no_inputs(path: Path, names: Sequence[str], options: InputOptions) -> st
         missing = [name for name in options.columns if find(path, names, name) is None]
         return f"It has no column {listed(missing)}, which --columns names."
     keys = [_bare(name) for name in names]
+    if all(any(re.fullmatch(pattern, each) for each in keys) for pattern in _LOOSE_XY):
+        return "If they are the ends of a row and column network, give --readout xy."
+    listing = " A list of bins needs the header x, y, counts." * (len(names) == 3)
     for kind, patterns in _SPELLINGS.items():
         absent = [
             name
@@ -178,8 +185,9 @@ def why_no_inputs(path: Path, names: Sequence[str], options: InputOptions) -> st
         ]
         if len(absent) == 1:
             every = ", ".join(KINDS[kind].names)
-            return f"Of the columns {every}, it lacks {absent[0]}. If it has another name, give --columns."
+            advice = "If it has another name, give --columns." + listing * (kind == "positions")
+            return f"Of the columns {every}, it lacks {absent[0]}. {advice}"
     return (
         "Events have the columns A, B, C, D; or X+, X-, Y+, Y-; or x, y, energy; or one set without gaps, "
-        "such as ch0 to ch8. Use such names, or give its own with --columns."
+        "such as ch0 to ch8. Use such names, or give its own with --columns." + listing
     )
