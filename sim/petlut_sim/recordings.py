@@ -68,6 +68,11 @@ def in_units(codes: ArrayLike, per_code: float, baseline: ArrayLike = 0.0, seed:
     return baseline + per_code * (codes + np.random.default_rng(seed).normal(0, _NOISE_CODES, codes.shape))
 
 
+def suppressed(charges: ArrayLike, threshold: float) -> Floats:
+    """As a table that is made from hits holds them: a channel below its `threshold` has no value."""
+    return np.where(np.asarray(charges) > threshold, charges, np.nan)
+
+
 def interleaved(blocks: Mapping[Any, NDArray[Any]], seed: int = 0) -> NDArray[np.void]:
     """Several blocks' events in one stream: records of `time_ns`, `block`, and `ch0`, `ch1` and so on.
 

@@ -19,7 +19,7 @@ from petlut.formats import events as event_files
 from petlut.formats.recordings import event_text
 from petlut.support.errors import InputError
 from petlut_sim.detector import make_block
-from petlut_sim.recordings import in_units, interleaved, read_out, sensor_array, write_sensors
+from petlut_sim.recordings import in_units, interleaved, read_out, sensor_array, suppressed, write_sensors
 
 BLOCK = make_block("bgo6", 2)
 CHARGES, CRYSTAL = BLOCK.events(15_000)
@@ -242,3 +242,54 @@ def test_a_table_remembers_which_columns_it_was_made_from(cli, tmp_path):
     cli("calibrate", tmp_path / "run.npy", "--grid", "6x6", "-o", tmp_path, *options)
     named, bare = (apply(tmp_path, tmp_path / name)["crystal"] for name in ("run.npy", "bare.npy"))
     assert np.array_equal(named, bare)
+
+
+MISFITS = {
+    "recabled": (CHARGES[:, [0, 1, 3, 2]], "between the crystals"),
+    "a network": (read_out(CHARGES, Readout(kind="xy")), "between the crystals"),
+    "baselines": (CHARGES + np.uint16(BLOCK.photopeaks.mean() / 12), "between the crystals"),
+    "turned over": (4095 - CHARGES, "Hardly any event"),
+    "fewer bits": (CHARGES // 4, "Hardly any event"),
+}
+
+
+@pytest.mark.parametrize("misfit", MISFITS)
+def test_events_that_do_not_suit_the_table_are_no_success(cli, tmp_path, saved, misfit):
+    events, warning = MISFITS[misfit]
+    np.save(tmp_path / "run_1.npy", events)
+    outcome = cli("apply", saved(), tmp_path / "run_1.npy", "-o", tmp_path / "out.npy")
+    assert outcome.status == 3 and warning in outcome.err
+
+
+def test_a_bow_tie_along_the_middle_rows_is_found(tmp_path):
+    block = make_block("bgo6", 3)
+    table, events = petlut.calibrate(block.flood(100_000), (6, 6)), block.events(20_000).charges
+    table = replace(table, energy=Energy(block.photopeaks, np.full(36, 0.15), np.ones(36, bool)))
+    swapped = replace(table, readout=Readout(corners="ABDC"))
+    for own, other in ((table, events[:, [0, 1, 3, 2]]), (swapped, events)):
+        assert apply_to_file(own, other, tmp_path / "out.npy").off_crystals
+
+
+def test_only_the_block_that_does_not_suit_is_named(tmp_path, table):
+    stream = interleaved({1: CHARGES, 2: MISFITS["recabled"][0]})
+    assert apply_to_file({1: table, 2: table}, stream, tmp_path / "out.npy").off_crystals == ["2"]
+
+
+def test_a_beam_on_any_one_crystal_suits_the_table(tmp_path, table):
+    for crystal in range(36):
+        assert apply_to_file(table, CHARGES[crystal == CRYSTAL], tmp_path / "out.npy").ok
+
+
+def test_small_whole_numbers_suit_the_conversion_that_they_chose(table):
+    falling = -(CHARGES // 32).astype(np.int16)
+    readout = settled(falling, Readout())
+    assert apply(replace(table, readout=readout, energy=None), falling)["identified"].mean() > 0.9
+
+
+def test_a_sensor_without_a_value_has_no_charge(table):
+    sensors = sensor_array(4, 4)
+    sparse = suppressed(0.02 * read_out(CHARGES, sensors), 0.1)
+    assert np.isnan(sparse).any(axis=1).mean() > 0.99
+    table = replace(table, readout=settled(sparse, sensors), energy=None)
+    assert table.readout == settled(np.nan_to_num(sparse), sensors)
+    assert np.array_equal(apply(table, sparse), apply(table, np.nan_to_num(sparse)))

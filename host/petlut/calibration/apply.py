@@ -24,6 +24,7 @@ from petlut.calibration.spectra.answers import (
     restore_order,
 )
 from petlut.calibration.spectra.conversion import check_inputs, other_unit, sample_of, settled
+from petlut.calibration.spectra.suitability import Suitability
 from petlut.contract.readout import Readout
 from petlut.formats.events import Recording, Rows, blocks_of
 from petlut.formats.inputs import open_events, options_as_before
@@ -55,6 +56,8 @@ class Applied:
     under_review: list[str] = field(default_factory=list)  # the tables that were used, by name
     without_gains: list[str] = field(default_factory=list)
     without_table: list[str] = field(default_factory=list)  # blocks, whose events were left unidentified
+    off_crystals: list[str] = field(default_factory=list)  # tables whose events fall between their crystals
+    off_window: list[str] = field(default_factory=list)  # tables with hardly an event inside their window
     unread: tuple[str, ...] = ()  # columns that hold no plain values, and so were not kept
 
     def add(self, tally: Tally) -> None:
@@ -62,12 +65,28 @@ class Applied:
         self.identified += tally.identified
         self.in_window += tally.in_window
 
+    @property
+    def ok(self) -> bool:
+        """Whether every event was answered by a table that is `ok`, and that suits the events."""
+        doubted = self.under_review or self.without_table or self.off_crystals or self.off_window
+        return bool(self.identified) and not doubted
+
     def warnings(self) -> list[str]:
         sentences = (
             ("Columns without one plain value for each event were left out: {}.", self.unread),
             ("Tables without gains: {}. Their energies are 0, and their window is open.", self.without_gains),
             ("Blocks without a table: {}. Their events are not identified.", self.without_table),
             ("Tables under review: {}. Their crystals may be wrong; see `petlut review`.", self.under_review),
+            (
+                "The events fall between the crystals of {}, so their crystals may be wrong. Check that they "
+                "have the same cabling, baselines and units, or calibrate from them.",
+                self.off_crystals,
+            ),
+            (
+                "Hardly any event is inside the energy window of {}, so the energies may be wrong. Check the "
+                "source, the unit and the polarity, and the gain with `petlut drift`.",
+                self.off_window,
+            ),
         )
         return [sentence.format(_listed(names)) for sentence, names in sentences if names]
 
@@ -103,6 +122,7 @@ class _Answerer:
         stem = run_name(Path(path)) if isinstance(path, str | os.PathLike) else None
         self._candidates = Candidates(self._tables, stem)
         self._lookups: dict[str | None, Lookup | None] = {}
+        self._checks: dict[str | None, tuple[str, Suitability]] = {}
         self.first = self._table(self._candidates.first)  # by which the events are opened
         self.applied = Applied()
 
@@ -139,11 +159,16 @@ class _Answerer:
                 f"{events.path} has the columns {', '.join(events.roles.inputs)}, but {name} is for the "
                 f"readout {readout.kind!r}. Give the table that was made from such events."
             )
-        sample = sample_of(values[:_SAMPLE_EVENTS])
+        sample = sample_of(values[:_SAMPLE_EVENTS], readout)
         if not gains and not readout.conversion and not any(readout.pedestals) and len(sample):
             # A position is a ratio, so a table from a flood serves charges in any unit.
             found = settled(values, replace(readout, pedestals=(0,)), recable=False)
             readout = readout if found.kind == "positions" else found
+        if not readout.conversion and values.dtype.kind == "f" and (sample % 1).any():
+            raise InputError(
+                f"Some charges are not whole numbers, and {name} was made from ADC codes. Round them if they "
+                "are such codes, or calibrate from these events."
+            )
         if len(sample) >= _FEWEST_TO_JUDGE and other_unit(sample, readout):
             raise InputError(
                 f"These events are in another unit or polarity than those that {name} was made from. "
@@ -160,16 +185,21 @@ class _Answerer:
             table = self.first if name == self._candidates.first else self._table(name)
             lookup = Lookup.of(table, *self._widths)
             readout = self._readout_for(events, values, name, lookup.readout, table.energy is not None)
-            self._lookups[block] = replace(lookup, readout=readout)
+            self._lookups[block] = lookup = replace(lookup, readout=readout)
+            self._checks[block] = name, Suitability(table, lookup)
             self.applied.under_review += [name] * (table.status != Status.OK)
             self.applied.without_gains += [name] * (table.energy is None)
         return self._lookups[block]
 
+    def _answer_block(self, events: Events, block: str | None, values: NDArray[Any], into: Records) -> None:
+        if lookup := self._lookup(events, block, values):
+            self.applied.add(tally := lookup.answer(values, into))
+            self._checks[block][1].add(values, into, tally)
+
     def _answer(self, events: Events, rows: Rows, answers: Records) -> None:
         self.applied.events += len(answers)
         if not (isinstance(events, Recording) and events.roles.blocks):
-            if lookup := self._lookup(events, None, rows.inputs):
-                self.applied.add(lookup.answer(rows.inputs, answers))
+            self._answer_block(events, None, rows.inputs, answers)
             return
         blocks = blocks_of(rows, events.roles.blocks, events.path)
         ranks, starts = ranks_by_block(blocks.number, blocks.size)
@@ -180,8 +210,7 @@ class _Answerer:
         )
         for number in np.flatnonzero(np.diff(starts)).tolist():
             own = slice(bounds[number], bounds[number + 1])
-            if lookup := self._lookup(events, blocks.label(number), inputs[own]):
-                self.applied.add(lookup.answer(inputs[own], found[own]))
+            self._answer_block(events, blocks.label(number), inputs[own], found[own])
         restore_order(found, ranks, answers)
 
     def records(self, events: Events, into: Records | None = None) -> Iterator[Records]:
@@ -200,6 +229,8 @@ class _Answerer:
                 self._answer(events, rows, answers)
                 yield _beside(rows.others, answers)
                 bar.update(count)
+        self.applied.off_crystals = [name for name, c in self._checks.values() if c.misses_the_crystals]
+        self.applied.off_window = [name for name, c in self._checks.values() if c.misses_the_window]
         if self._lookups and not any(self._lookups.values()):
             block, table = next(iter(self._lookups)), next(iter(self._tables))
             raise InputError(

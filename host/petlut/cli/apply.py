@@ -38,4 +38,4 @@ def run(args: argparse.Namespace) -> int:
         print(warning, file=sys.stderr)
     if not done.identified:
         print("No event was identified. Check that the table is for this recording.", file=sys.stderr)
-    return Exit.NOT_OK if done.without_table or done.under_review or not done.identified else Exit.DONE
+    return Exit.DONE if done.ok else Exit.NOT_OK

@@ -110,10 +110,10 @@ def locate(codes, events, wiring, bits):  # type: ignore[no-untyped-def]
     return x * valid, y * valid, energy * valid
 
 
-def _complete(codes: NDArray[Any]) -> NDArray[Any]:
-    """Empty, in place, the events that lack a value."""
+def _complete(codes: NDArray[Any], sparse: bool) -> NDArray[Any]:
+    """Empty, in place, the events that lack a value; or if they are `sparse`, only the inputs that do."""
     if codes.dtype.kind == "f" and np.isnan(codes.max(initial=0)):
-        codes[np.isnan(codes).any(axis=1)] = 0
+        codes[np.isnan(codes) if sparse else np.isnan(codes).any(axis=1)] = 0
     return codes
 
 
@@ -312,17 +312,23 @@ class Readout:
         return rows
 
     def codes(self, events: ArrayLike) -> NDArray[np.uint16]:
-        """Events as they were recorded, as ADC codes. One with a missing value (NaN) becomes invalid."""
+        """Events as they were recorded, as ADC codes.
+
+        One with a missing value (NaN) becomes invalid. But a sensor of a centroid that has no value stayed
+        below its threshold, and has no charge.
+        """
+        sparse = bool(self.sensors)
         if self.conversion is None:
             rows = self._rows(events)
             # Noise about a subtracted baseline stops at 0, as it does about a pedestal.
             plain = rows.dtype.kind == "u" or rows.min(initial=0) >= 0
-            return self.checked(rows if plain else _complete(np.maximum(rows, 0)))
+            return self.checked(rows if plain else _complete(np.maximum(rows, 0), sparse))
         # One number for all inputs lets NumPy run through the rows without stopping at each.
         zero, step = (np.array(row[0] if len(set(row)) == 1 else row) for row in self.conversion)
         codes = self._rows(events) - zero
         codes /= step
-        return _complete(np.rint(codes, out=codes).clip(0, self.full_scale, out=codes)).astype(np.uint16, "C")
+        np.rint(codes, out=codes).clip(0, self.full_scale, out=codes)
+        return _complete(codes, sparse).astype(np.uint16, "C")
 
     def checked(self, codes: ArrayLike) -> NDArray[np.uint16]:
         """An (N, channels) array of ADC codes; anything else is refused, never wrapped or rounded."""

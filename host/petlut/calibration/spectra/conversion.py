@@ -33,7 +33,7 @@ _MOST_LEVELS = (
 )
 
 
-def sample_of(events: Events) -> Floats:
+def sample_of(events: Events, readout: Readout) -> Floats:
     """Some events that have every value, from all over an array, or over the first part of a recording."""
     if isinstance(events, np.ndarray) and events.ndim == 2:
         events = events[:: max(len(events) // _SAMPLE_EVENTS, 1)]
@@ -47,6 +47,8 @@ def sample_of(events: Events) -> Floats:
         if count >= _SAMPLED_EVENTS:
             break
     rows = np.concatenate(parts) if parts else np.empty((0, 0))
+    if readout.sensors:
+        rows[np.isnan(rows)] = 0
     return rows[np.isfinite(rows).all(axis=1)]
 
 
@@ -177,14 +179,16 @@ def other_unit(sample: NDArray[Any], readout: Readout) -> bool:
     if readout.conversion is None:
         return bool(np.mean(sample.sum(axis=1) < 0) > 0.5)
     at_the_ends = (charges == readout.full_scale).any(axis=1)
-    return bool(np.median(largest) < _LEAST_USED * readout.full_scale or at_the_ends.mean() > _MOST_CLIPPED)
+    # Whole numbers keep a step of 1, however little of the range they then use.
+    least = 1 if readout.energy_unit == 1 and _is_whole(sample[:, -1]) else _LEAST_USED * readout.full_scale
+    return bool(np.median(largest) < least or at_the_ends.mean() > _MOST_CLIPPED)
 
 
 def settled(events: Events, readout: Readout, *, recable: bool = True) -> Readout:
     """`readout`, completed so that `codes` and `positions` suit these events. `remarks` words the change."""
     if isinstance(events := as_events(events, readout), Iterator):
         return readout
-    sample = sample_of(events)
+    sample = sample_of(events, readout)
     if not sample.size:
         return readout
     readout = _named_kind(events, readout)
