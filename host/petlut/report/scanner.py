@@ -9,6 +9,7 @@ from petlut.calibration.recipe import Recipe
 from petlut.calibration.result import Calibration
 from petlut.calibration.scanner.batch import Batch
 from petlut.calibration.scanner.folder import TableFolder
+from petlut.calibration.scanner.precedents import Precedents
 from petlut.calibration.scanner.settings import Settings
 from petlut.calibration.scanner.sources import Inputs, as_paths, find_sources
 from petlut.calibration.scanner.summary import BlockRow
@@ -81,9 +82,10 @@ def calibrate_scanner(
         photopeak_only=photopeak_only,
     )
     settings = Settings(recipe, readout or {}, window_kev, source)
-    options = settings.reading(options, Path(like) if like else None)
+    precedents = Precedents(Path(like), settings.readout) if like else None
     skip = [folder.summary, *([pins] if pins else [])]
-    sources = find_sources(paths, options, skip, None if fresh else folder.remembered_options())
+    remembered = None if fresh else folder.remembered_options()
+    sources = find_sources(paths, settings.reading(options), skip, remembered, precedents)
     alone = len(sources) == 1 and sources[0].path in paths
     rows = Batch(folder, settings, refresh_block_page, fresh).run(
         sources, Path(like) if like else None, Path(pins) if pins else None, alone=alone, cores=jobs

@@ -18,6 +18,7 @@ from petlut.calibration.scanner.corrections import (
 )
 from petlut.calibration.scanner.folder import SUFFIX, TableFolder, stamp
 from petlut.calibration.scanner.pins_file import read_pins
+from petlut.calibration.scanner.precedents import completed_by_block
 from petlut.calibration.scanner.settings import Settings
 from petlut.calibration.scanner.sisters import agreed_start, lacks_an_edge, usual_grid, witnesses
 from petlut.calibration.scanner.sources import Source, explain, printable
@@ -164,6 +165,7 @@ class Batch:
             next(filter(Path.is_file, (like / f"{n}{SUFFIX}" for n in (name, source.stem))), None)
             for name, source in zip(names, sources, strict=True)
         ]
+        tables = completed_by_block(tables, sources, like)
         if not any(tables):
             raise InputError(f"{like} has no table named as an input, such as {names[0]}{SUFFIX}.")
         if None in tables:

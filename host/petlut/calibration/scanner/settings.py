@@ -2,15 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from pathlib import Path
 from typing import Any, TypeVar
 
 from petlut.calibration.model.energy import Energy
-from petlut.calibration.model.table_file import load_table
 from petlut.calibration.recipe import Recipe
 from petlut.calibration.result import Calibration
-from petlut.calibration.scanner.folder import TableFolder, table_names
-from petlut.calibration.scanner.sources import stated_options
 from petlut.contract.readout import Readout
 from petlut.formats.options import InputOptions
 
@@ -74,16 +70,7 @@ class Settings:
             source=self.source or inherited(_source, None),
         )
 
-    def reading(self, options: InputOptions, like: Path | None) -> InputOptions:
-        """`options`, completed by how the input of `like` was read, or of the first table in that folder."""
-        tables = (
-            [TableFolder(like).table(name) for name in table_names(like)]
-            if like and like.is_dir()
-            else [like]
-        )
-        table = load_table(tables[0]) if tables and tables[0] else None
-        if table and tables == [like]:  # the blocks of a folder may each have had channels of their own
-            chosen: dict[str, Any] = dict(table.provenance.read_with)
-            options = InputOptions(**chosen | stated_options(options))
-        expected = self.readout_over(table.readout if table else Readout())
+    def reading(self, options: InputOptions) -> InputOptions:
+        """`options`, preferring the inputs of the readout that is stated."""
+        expected = self.readout_over(Readout())
         return options if expected.kind == Readout.kind else options.for_readout(expected)
