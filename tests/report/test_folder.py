@@ -1,6 +1,5 @@
 """What a folder of tables survives: other runs, moves, damage, and options that are given again."""
 
-import os
 import shutil
 import threading
 from dataclasses import replace
@@ -54,7 +53,7 @@ def test_a_name_that_another_run_has_claimed_is_left_to_it(calibrate, flood, sum
 
 def test_an_input_that_gave_no_table_keeps_no_name(calibrate, flood, summary):
     flood("b/block.npy")
-    os.mkdir("a"), np.save("a/block.npy", np.zeros((64, 64)))
+    Path("a").mkdir(), np.save("a/block.npy", np.zeros((64, 64)))
     calibrate("a")
     calibrate("b")
     assert list(summary()) == ["block"] and summary()["block"]["status"] == "ok"
