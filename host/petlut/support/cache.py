@@ -41,6 +41,6 @@ def cache_folder() -> Path:
 def yowasp_environment(package: str) -> dict[str, str]:
     """The environment for a tool of this YoWASP package, which fails if it cannot cache itself."""
     own = Path(os.environ.get("YOWASP_CACHE_DIR") or platformdirs.user_cache_dir("YoWASP", appauthor=False))
-    if os.path.isdir(own / package) or _writable(own):
+    if os.access(own / package, os.R_OK) or _writable(own):
         return dict(os.environ)
     return os.environ | {"YOWASP_CACHE_DIR": str(cache_folder() / "yowasp")}
