@@ -121,6 +121,18 @@ def test_the_drift_page_says_how_many_blocks_it_does_not_draw(calibrate, flood, 
     assert page.locator(".card").count() == 12 and not cut_off(page)
 
 
+def test_the_drift_list_shows_the_gain_that_moved_most(calibrate, flood, page, here):
+    flood("a.npy")
+    calibrate("a.npy")
+    (history,) = track_drift("out/a.plut", "a.npy")
+    drift = replace(history.latest.drift, photopeak_changes=np.r_[-0.106, np.full(35, -1e-4)])
+    save_drift([replace(history, checks=[history.latest._replace(drift=drift)])], "drift.html")
+    page.goto((here / "drift.html").as_uri())
+    expect(page.locator("#ranking")).to_contain_text("-10.6%")
+    assert "-0.0" not in page.locator("main").inner_text()
+    assert page.locator(".cells b").evaluate_all("all => all.every(b => b.scrollWidth <= b.clientWidth)")
+
+
 def test_the_demos_page_tells_a_failed_validation_from_a_passed_one(table, page, here):
     held = SimpleNamespace(has_table=True, crc=7)
     passed = Validation(5000, 0, 3000, 0, [], SimpleNamespace(verdict=Agreement.FITS, reason=""), held, 7)

@@ -16,6 +16,7 @@ import pytest
 from playwright.sync_api import expect
 
 import petlut
+from petlut.calibration.quality.changes import Changes
 from petlut.calibration.result import Corrections
 from petlut.report.drafts import Draft, Drafts
 from petlut.report.review import Review
@@ -140,8 +141,34 @@ def test_a_wrong_drag_warns_and_is_undone_even_after_saving(block, review, page)
     assert np.allclose(marks(page), first, atol=0.05)
     keys(page, "y")
     review()
-    keys(page, "x", "a")
+    keys(page, "z", "a")
     assert np.array_equal(saved().table, block.table) and saved().corrections == Corrections(accepted=True)
+
+
+def test_an_edit_says_that_it_replaces_imported_cells(block, cli, review, page):
+    np.save("lab.npy", np.roll(block.table, 1, axis=1)[:, np.r_[1, 1:256]])
+    cli("import", "lab.npy", "--grid", "6x6", "--flood", "block.npy", "-o", "out/lab.plut")
+    cli("import", "lab.npy", "--grid", "6x6", "-o", "out/bare.plut")
+    review()
+    page.get_by_label("Block", exact=True).select_option("lab")
+    expect(page.locator("#message")).to_contain_text("Accept keeps this imported table's cells")
+    keys(page, ".", "u")
+    expect(page.locator("#redrawn")).to_contain_text("not the imported ones")
+    keys(page, "x", "a")
+    assert page.locator("#redrawn").count() == 0 and np.array_equal(saved("lab").table, np.load("lab.npy"))
+    keys(page, "u", "a")
+    assert any(petlut.load_table(path).imported for path in Path("out/earlier").iterdir())
+
+    page.get_by_label("Block", exact=True).select_option("bare")
+    expect(page.locator("#message")).to_contain_text("import it again with --flood")
+    keys(page, ".")
+    assert page.locator("#pin").is_disabled() and page.locator("#accept").is_enabled()
+
+
+def test_boundaries_that_move_through_empty_bins_are_a_change(block):
+    table, flood = block.table.copy(), block.flood.copy()
+    table[0], flood[0] = 0, 0
+    assert "Boundaries have moved" in str(Changes.between(block, replace(block, table=table, flood=flood)))
 
 
 def test_every_edit_can_be_made_with_keys(calibrate, flood, review, page):
@@ -227,6 +254,18 @@ def test_crowded_ids_neither_overprint_nor_steal_clicks_and_strays_are_marked(bl
     assert np.allclose(ring, origin + scale * block.centres[9], atol=1)
 
 
+def test_a_changed_id_is_shown_before_a_doubtful_one(block, serving, page):
+    server = serving(ReviewServer("out"))
+    answer = server.actions["open"]({"block": "block"})
+    doubtful, changed = answer["drawing"]["marks"][:2]
+    doubtful.update(kinds="doubtful", at=changed["at"])
+    changed.update(kinds="doubtful changed")
+    server.actions["open"] = lambda _: answer
+    page.goto(server.url)
+    expect(page.locator("[data-crystal='1'] text")).to_be_visible()
+    expect(page.locator("[data-crystal='0'] text")).to_be_hidden()
+
+
 def test_edits_outlive_the_server(block, review, serving, page):
     server = review()
     keys(page, ".", "d")
@@ -272,6 +311,20 @@ def test_saving_keeps_only_a_draft_that_adds_something(block, here):
     assert drafts.get("block").edits == mine
     drafts.settle("block", replace(block, corrections=Corrections(dead=frozenset({3, 4}))))
     assert not drafts.blocks()
+
+
+def test_two_tabs_keep_each_others_unsaved_edits(block, serving):
+    server = serving(ReviewServer("out"))
+
+    def edit(before, now):
+        before, edits = ({"pins": {}, "dead": [], "alive": marks} for marks in (before, now))
+        version = server.review.version("block")
+        server.actions["fit"]({"block": "block", "version": version, "before": before, "edits": edits})
+        return server.actions["open"]({"block": "block"})["draft"]["edits"]["alive"]
+
+    assert edit([], [3]) == [3] and edit([], [20]) == [3, 20]
+    assert edit([3], []) == [20] and edit([20], []) == []
+    assert not list(Path("out/.petlut/drafts").iterdir())
 
 
 def test_a_save_that_fails_changes_nothing_and_can_be_tried_again(block, review, page):

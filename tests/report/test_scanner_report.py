@@ -109,6 +109,18 @@ def test_nothing_vanishes_on_paper_or_in_a_narrow_window(calibrate, flood, page,
     assert colours(last, [[150, 150]]) != [[0, 0, 0]]
 
 
+def test_a_reason_has_room_in_a_narrow_window(calibrate, flood, gapped, page, here, cut_off):
+    flood("in/a.npy"), gapped("in/unsure.npy")
+    calibrate("in")
+    page.set_viewport_size({"width": 700, "height": 600})
+    page.goto((here / "out/report.html").as_uri())
+    assert page.locator("#ranking td:last-child").first.bounding_box()["width"] > 500 and not cut_off(page)
+    # A card that may not break would leave the first sheet of a block's page empty.
+    page.goto((here / "out/blocks/a.html").as_uri())
+    page.emulate_media(media="print")
+    expect(page.locator(".card")).to_have_css("break-inside", "auto")
+
+
 def test_a_failed_rerun_replaces_the_page_that_said_ok(calibrate, flood, page, here):
     flood("in/a.npy", 0), flood("in/b.npy", 1)
     calibrate("in")

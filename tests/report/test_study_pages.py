@@ -15,7 +15,9 @@ from petlut import dpet
 from petlut.formats.text.delimited import read_table
 from petlut.report import volume
 from petlut.report.dpet import write_report
+from petlut.report.seed_drafts import SeedDraft
 from petlut.report.seed_server import SeedServer
+from petlut.support.errors import InputError
 
 DURATIONS = np.repeat([30.0, 120, 400], [4, 4, 8])
 RATES = {2: {"K1": 0.1, "k2": 0.13, "k3": 0.06}, 3: {"K1": 0.05, "k2": 0.11, "k3": 0.03}}
@@ -227,8 +229,57 @@ def test_painting_lands_on_the_voxels_under_the_brush(earlier, seed, page):
     assert np.allclose(nibabel.load("seeds.nii.gz").affine, AFFINE)
     assert read_table("seeds.tsv").text("name") == ["air", "grey", 'a "lesion"']
     page.get_by_label("Name of label 1501").fill("Grey")
-    keys(page, "Enter", "s")
-    expect(page.locator("#message.failed")).to_contain_text("a name of its own")
+    keys(page, "Enter")
+    expect(page.locator("#message.failed")).to_contain_text("more than one is called 'grey'")
+    keys(page, "s")
+    expect(page.locator("#message.failed")).to_contain_text("Not saved. Each class needs a name of its own")
+
+
+def test_unsaved_seeds_outlive_the_tab_and_the_server(earlier, seed, serving, page):
+    page.on("dialog", lambda dialog: dialog.accept())
+    server = seed()
+    with page.expect_response("**/keep"):
+        paint(page, (0.5, 0.5), (0.6, 0.5))
+    painted = page.locator("#classes output").all_inner_texts()
+    serving.stop(server)
+    paint(page, (0.2, 0.2), (0.3, 0.2))
+    expect(page.locator("#message.failed")).to_contain_text("only in this tab")
+    expect(page.get_by_role("button", name="Download the seeds")).to_be_visible()
+    assert not SeedDraft("other.nii", Path("seeds.nii.gz"), None).get(TRUTH.shape)
+
+    seed()
+    expect(page.locator("#message")).to_contain_text("left unsaved")
+    expect(page.locator("#classes output")).to_have_text(painted)
+    with page.expect_response("**/keep"):
+        keys(page, "z")
+    assert page.locator("#state").inner_text() == "saved" and not list(Path(".petlut/seeds").iterdir())
+    assert np.array_equal(saved_seeds(), earlier)
+    keys(page, "y", "s")
+    assert (saved_seeds() == 500).sum() > (earlier == 500).sum() and not list(Path(".petlut/seeds").iterdir())
+
+
+def test_other_seeds_replace_neither_unseen_ones_nor_their_own_file(earlier, seed, page):
+    nibabel.Nifti1Image(SEEDS, AFFINE).to_filename("atlas.nii.gz")
+    seed(start="atlas.nii.gz")
+    keys(page, "s")
+    expect(page.locator("#message.failed")).to_contain_text("holds other seeds")
+    assert np.array_equal(saved_seeds(), earlier)
+    page.get_by_role("button", name="Replace the file").click()
+    expect(page.locator("#state")).to_have_text("saved")
+    assert np.array_equal(saved_seeds(), SEEDS)
+    Path("seeds.tsv").write_text("i\tj\tk\tname\n0\t0\t0\tair\n4\t6\t20\tgrey\n")
+    with pytest.raises(InputError, match=r"would replace seeds\.tsv"):
+        SeedServer("pet.nii", "seeds.nii.gz", start="seeds.tsv")
+
+
+def test_an_answer_does_not_wipe_a_name_that_is_being_typed(earlier, seed, page):
+    server = seed(settings={"model": "logan-ref", "reference": ["white"]})
+    with server.busy:
+        page.keyboard.press("g")
+        page.get_by_label("Name of label 1000").fill("cort")
+    expect(page.locator("#outcomes")).to_contain_text(re.compile(r"white\s*the reference"))
+    ready(page, "#stage")
+    expect(page.get_by_label("Name of label 1000")).to_have_value("cort")
 
 
 def test_seeds_survive_a_changed_file_and_a_stopped_server(earlier, seed, serving, page):

@@ -71,7 +71,7 @@ def write_overview(folder: TableFolder, rows: Sequence[BlockRow], fresh: Sequenc
         ranked=ranked,
         tally=Counter(str(row.status) for row in rows),
         median_error=median(errors) if errors else None,
-        ok_errors=[row.estimated_error for row in drawn if row.status == Status.OK],
+        ok_errors=[row.estimated_error for row in drawn if row.status == Status.OK and row.counts],
         anchors={block: f"block-{rank}" for rank, block in enumerate(shown)},
         cards=[(row, shown[row.block], draw(shown[row.block])) for row in drawn[:BLOCKS_IN_REPORT]],
     )

@@ -6,7 +6,7 @@ Each is kept beside the tables as it is made, so that it outlives the tab and th
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from petlut.calibration.result import Calibration, Corrections
@@ -99,6 +99,14 @@ class Drafts:
             write_atomically(self._path(block), json.dumps(draft.as_json()))
         else:
             self._path(block).unlink(missing_ok=True)
+
+    def add(self, block: str, saved: Calibration, before: Corrections, now: Corrections) -> None:
+        """Keep one tab's step from `before` to `now`, beside what other tabs have done to other crystals."""
+        step, kept = replace(Draft.on(saved, now), saved=before), self.get(block)
+        edits = kept.over(saved) if kept and kept.grid == step.grid else saved.corrections
+        for draft in (Draft.on(saved, before), step):
+            edits = draft.over(replace(saved, corrections=edits))
+        self.keep(block, Draft.on(saved, edits))
 
     def settle(self, block: str, saved: Calibration) -> None:
         """Drop the draft of a table that was just saved, unless it holds another tab's edits for it."""

@@ -43,7 +43,7 @@ def _field(drift: Drift) -> _Field:
     arrows = np.column_stack([drift.centres, np.nan_to_num(drift.moves) * magnification]).round(2).tolist()
     maps = [crystal_map("Move, bins", np.hypot(*drift.moves.T), ".1f")]
     if drift.photopeak_change is not None:
-        maps.append(crystal_map("Photopeak change, %", 100 * drift.photopeak_changes, "+.1f"))
+        maps.append(crystal_map("Photopeak change, %", 100 * drift.photopeak_changes, "+z.1f"))
     return _Field(arrows, magnification, maps, drift.lattice)
 
 

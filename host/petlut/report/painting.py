@@ -57,14 +57,21 @@ class Painting:
             if not sound or lengths.max() > math.prod(shape) or lengths.sum() != math.prod(shape):
                 raise ValueError
             painted = np.repeat(codes.astype(np.uint8), lengths).reshape(shape, order="F")
-        names = [key(each.name) for each in classes]
-        for each, name in zip(classes, names, strict=True):
-            if not name or names.count(name) > 1:
-                raise InputError(f"Each class needs a name of its own, unlike {each.label}, {each.name!r}.")
         return cls(classes, painted)
+
+    def naming_fault(self) -> str:
+        """Why these names cannot be saved, if they cannot."""
+        names = [key(each.name) for each in self.classes]
+        for each, name in zip(self.classes, names, strict=True):
+            if not name or names.count(name) > 1:
+                fault = f"more than one is called {each.name!r}" if name else "one has none"
+                return f"Each class needs a name of its own, but {fault}."
+        return ""
 
     @property
     def names(self) -> dict[int, str]:
+        if fault := self.naming_fault():
+            raise InputError(fault)
         return {each.label: each.name for each in self.classes}
 
     def labels(self) -> NDArray[np.int32]:

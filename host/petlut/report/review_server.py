@@ -57,14 +57,14 @@ class ReviewServer(PageServer):
             block, given = str(request["block"]), request.get("draft")
         for row in self.review.failed:
             if row.block == block:
-                return {"status": row.status, "verdict": render("review_verdict.html", row=row, since=None)}
+                return {"status": row.status, "verdict": render("review_failed.html", row=row)}
         version = self.review.version(block)
         saved = result = self.review.fit(block, None, version)
         notice = ""
         if draft := Draft.from_json(given) if given else self._drafts.get(block):
             try:
                 result = self.review.fit(block, draft.over(saved), version)
-                notice = self._keep(block, saved, result)
+                notice = self._keep(block, saved, saved, result)
             except InputError as error:
                 notice = f"The unsaved edits do not fit this table. {error}"
         return _answer(block, version, saved, saved, result) | {"notice": notice}
@@ -75,7 +75,8 @@ class ReviewServer(PageServer):
         with reading_request():
             earlier = edits_from_json(request["before"])
         saved, before, result = (self.review.fit(block, each, version) for each in (None, earlier, edits))
-        return _answer(block, version, saved, before, result) | {"notice": self._keep(block, saved, result)}
+        notice = self._keep(block, saved, before, result)
+        return _answer(block, version, saved, before, result) | {"notice": notice}
 
     @_meeting_changes()
     def _save(self, request: Json, *, accepted: bool) -> Json:
@@ -86,10 +87,10 @@ class ReviewServer(PageServer):
             self._drafts.settle(block, result)
         return _answer(block, self.review.version(block), result, result, result)
 
-    def _keep(self, block: str, saved: Calibration, result: Calibration) -> str:
+    def _keep(self, block: str, saved: Calibration, before: Calibration, result: Calibration) -> str:
         """Keep the edits on disk, or say why they are not."""
         try:
-            self._drafts.keep(block, Draft.on(saved, result.corrections))
+            self._drafts.add(block, saved, before.corrections, result.corrections)
         except OSError as error:
             return f"These edits are only in this tab, because the folder refused a copy: {error.strerror}."
         return ""
@@ -98,6 +99,16 @@ class ReviewServer(PageServer):
 def _edits(request: Json) -> tuple[str, Corrections, str]:
     with reading_request():
         return str(request["block"]), edits_from_json(request["edits"]), str(request["version"])
+
+
+def _hint(saved: Calibration) -> str:
+    if not saved.imported:
+        return (
+            "Drag a centre onto its peak, and the others follow. The wheel zooms, and a drag elsewhere pans."
+        )
+    if saved.imported.has_flood:
+        return "Accept keeps this imported table's cells. Any pin or mark replaces them all with petlut's."
+    return "This table was imported without a flood. To edit it, import it again with --flood."
 
 
 def _answer(
@@ -110,12 +121,15 @@ def _answer(
         drawing.data["marks"][crystal]["kinds"] += " changed"
     trails = [[k, *before.centres[k].round(2).tolist()] for k in np.flatnonzero(changes.renumbered).tolist()]
     since = Changes.between(saved, result) if draft.unsaved else None
+    redrawn = bool(saved.imported and not result.imported)
     return {
         "version": version,
         "status": saved.status,
         "draft": draft.as_json(),
-        "change": {"words": str(changes), "grave": changes.any_crystal},
-        "verdict": render("review_verdict.html", row=row, since=since),
+        "change": {"words": str(changes), "grave": changes.any_crystal or redrawn},
+        "hint": _hint(saved),
+        "fittable": bool(row.counts),
+        "verdict": render("review_verdict.html", row=row, since=since, redrawn=redrawn),
         "figures": render("review_figures.html", row=row, result=result, drawing=drawing),
         "drawing": {**drawing.data, "trails": trails},
     }

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from petlut.dpet.study.labels import Labels, load_labels
 from petlut.report.dpet import columns_of, overlays, regions_of, telling_voxel, write_report
 from petlut.report.page import render
 from petlut.report.painting import Painting
+from petlut.report.seed_drafts import SeedDraft
 from petlut.report.server import Action, Conflict, Json, PageServer, reading_request
 from petlut.report.volume import class_colour, volume_data
 from petlut.support.errors import InputError
@@ -26,7 +28,12 @@ from petlut.support.files import PathLike, replacing_together
 
 _MOST_REQUEST_BYTES = 64 << 20  # four million stretches of seeds
 _SAME_PLACE_MM = 0.01
+_UNSEEN = "unseen"  # the version of saved seeds that the page did not start from
 _LOADED_WITH = {"mask", *ScanOptions.__optional_keys__}
+
+
+def _same_file(one: PathLike, other: PathLike) -> bool:
+    return Path(other).exists() and Path(one).resolve() == Path(other).resolve()
 
 
 class SeedServer(PageServer):
@@ -47,7 +54,9 @@ class SeedServer(PageServer):
         port: int = 0,
     ) -> None:
         check_seeds_path(output)
-        self._pet, self._output, self._start = Path(pet), Path(output), start
+        self._pet, self._output = Path(pet), Path(output)
+        self._start = None if start and _same_file(start, output) else start
+        self._draft = SeedDraft(pet, self._output, self._start)
         self._names_file = bids.beside(output, ".tsv")
         self._results = Path(results or self._output.with_name(f"{bids.stem(output)}-results"))
         self._settings = {name: value for name, value in (settings or {}).items() if value is not None}
@@ -63,6 +72,7 @@ class SeedServer(PageServer):
         actions: dict[str, Action] = {
             "propose": self._propose,
             "segment": self._segment,
+            "keep": self._keep,
             "save": self._save,
             "results": self._save_results,
         }
@@ -72,9 +82,10 @@ class SeedServer(PageServer):
         """Saving may replace only seeds that the page can show whole."""
         if self._results.exists() and not self._results.is_dir():
             raise InputError(f"{self._results} is a file. Give --results a folder.")
+        names_are_input = self._start and _same_file(self._start, self._names_file)
+        if names_are_input or (self._names_file.exists() and not self._output.exists()):
+            raise InputError(f"The seeds' names would replace {self._names_file}. Give -o another name.")
         if not self._output.exists():
-            if self._names_file.exists():
-                raise InputError(f"The seeds' names would replace {self._names_file}. Give -o another name.")
             return
         image = open_image(self._output)
         aligned = np.allclose(affine_in_mm(nifti_header(image)), self._study.affine, atol=_SAME_PLACE_MM)
@@ -103,12 +114,16 @@ class SeedServer(PageServer):
 
     def _page(self, nonce: str) -> str:
         version, seeds = self._version(), self._first_seeds()
+        if self._start and self._output.exists():
+            version = _UNSEEN
+        kept = self._draft.get(self._study.shape)
         blank = Labels(np.zeros(self._study.shape, np.int32), {})
         data = {
             **self._shown(seeds or blank),
             "volume": self._volume,
             "colours": [None, *map(class_colour, range(MAX_CLASSES))],
-            "version": version,
+            "version": kept.version if kept else version,
+            "draft": kept and kept.painting.as_json(),
             "saved": not self._start,
             "reference": self._settings.get("reference", []),
         }
@@ -158,8 +173,22 @@ class SeedServer(PageServer):
         return {"overlays": overlays(result, regions), "table": table}
 
     def _check_version(self, request: Json) -> None:
-        if request.get("version") != self._version() and request.get("replace") is not True:
-            raise Conflict(f"{self._output} has changed on disk since this page read it.")
+        if request.get("version") == self._version() or request.get("replace") is True:
+            return
+        if request.get("version") == _UNSEEN:
+            raise Conflict(f"{self._output} holds other seeds, which this page has not shown.")
+        raise Conflict(f"{self._output} has changed on disk since this page read it.")
+
+    def _keep(self, request: Json) -> Json:
+        """Keep unsaved seeds; a request without any drops those that were kept."""
+        with reading_request():
+            unsaved, version = request["seeds"], str(request["version"])
+        if not unsaved:
+            self._draft.drop()
+            return {"fault": ""}
+        painting = Painting.from_json(request, self._study.shape)
+        self._draft.keep(painting, version)
+        return {"fault": painting.naming_fault()}
 
     def _save(self, request: Json) -> Json:
         painting = Painting.from_json(request, self._study.shape)
@@ -167,6 +196,8 @@ class SeedServer(PageServer):
         self._check_outputs()
         save_seeds(self._output, painting.labels(), painting.names, self._study)
         self._start = self._first_names = None
+        with suppress(OSError):  # the seeds are saved, whatever becomes of their draft
+            self._draft.drop()
         logging.getLogger(__name__).info("Saved %s.", self._output)
         return {"version": self._version()}
 

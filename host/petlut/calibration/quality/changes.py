@@ -19,6 +19,7 @@ class Changes:
     died: Mask
     revived: Mask
     moved: float  # the share of the new flood's counts that change crystal
+    redrawn: bool  # whether any bin does
 
     @classmethod
     def between(cls, old: Calibration, new: Calibration) -> "Changes":
@@ -31,12 +32,17 @@ class Changes:
             dead & ~was_dead,
             was_dead & ~dead,
             float(new.flood[before != new.cells_at(shape)].sum(dtype=np.float64) / total) if total else 0.0,
+            bool((before != new.cells_at(shape)).any()),
         )
 
     @property
     def any_crystal(self) -> bool:
         """Whether more has changed than the course of the boundaries."""
         return bool((self.renumbered | self.died | self.revived).any())
+
+    @property
+    def _only_redrawn(self) -> bool:
+        return self.redrawn and not self.any_crystal and self.moved < _WORTH_SAYING
 
     def __str__(self) -> str:
         count = int(self.renumbered.sum())
@@ -45,5 +51,6 @@ class Changes:
             f"Now dead: {listed('crystal', self.died)}.": self.died.any(),
             f"Now alive: {listed('crystal', self.revived)}.": self.revived.any(),
             f"{self.moved:.1%} of the counts change crystal.": self.moved >= _WORTH_SAYING,
+            "Boundaries have moved, but next to no counts change crystal.": self._only_redrawn,
         }
         return " ".join(text for text, said in parts.items() if said) or "The table is as it was."

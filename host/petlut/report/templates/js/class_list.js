@@ -47,7 +47,9 @@ class ClassList {
       const [radio, name, count] = this.#element.children[index].querySelectorAll("input, output");
       radio.checked = each === this.chosen;
       radio.ariaLabel = `Choose ${each.name}`;
-      Object.assign(name, { value: each.name, ariaLabel: `Name of label ${each.label}` });
+      // A name that is being typed is left alone.
+      if (name !== document.activeElement || name.defaultValue !== each.name) name.value = name.defaultValue = each.name;
+      name.ariaLabel = `Name of label ${each.label}`;
       count.value = `${this.#painting.places(each.code).length.toLocaleString("en")} voxels`;
     });
   }

@@ -127,7 +127,10 @@ class FloodView {
   // An id that would overprint another is left out until there is room. Those that matter most go first.
   #thinLabels() {
     const { marks } = this.#block;
-    const rank = (crystal) => (crystal === this.selected ? 2 : Number(marks[crystal].kinds !== "live"));
+    const rank = (crystal) => {
+      const { kinds } = marks[crystal];
+      return crystal === this.selected ? 3 : kinds.includes("changed") ? 2 : Number(kinds !== "live");
+    };
     const placed = [];
     for (const crystal of [...marks.keys()].sort((a, b) => rank(b) - rank(a))) {
       const [x, y] = this.viewport.toScreen(marks[crystal].at);

@@ -35,7 +35,7 @@ function refresh() {
     if (option.text !== label) option.text = label;
   }
   const [edits, crystal] = [blocks.history?.now, flood.selected];
-  const chosen = editable() && crystal !== null;
+  const chosen = editable() && blocks.fittable && crystal !== null;
   const enabled = {
     blocks: idle(),
     jump: idle(),
@@ -97,7 +97,7 @@ function mark(wanted, opposite) {
 function arrow(direction, event) {
   const crystal = nudge?.crystal ?? flood.selected;
   if (crystal === null) return flood.viewport.panBy(direction.map((step) => step * PAN_PIXELS));
-  if (blocks.busy || blocks.shown === null) return;
+  if (blocks.busy || !blocks.fittable) return;
   const [bins, home] = [event.shiftKey ? NUDGE.withShift : NUDGE.bins, nudge?.home ?? flood.centre(crystal)];
   flood.moveMark(crystal, flood.centre(crystal).map((value, axis) => value + bins * direction[axis]));
   clearTimeout(nudge?.timer);
@@ -126,7 +126,7 @@ const clicks = {
   alive: () => mark("alive", "dead"),
   undo: () => blocks.step(-1),
   redo: () => blocks.step(1),
-  clear: () => blocks.edit((edits) => Object.assign(edits, { pins: {}, dead: [], alive: [] })),
+  clear: () => blocks.edit((edits) => Object.assign(edits, NO_EDITS)),
   doubt: () => save("doubt"),
   accept: () => save("accept"),
   help: () => byId("keys").toggleAttribute("hidden") || byId("keys").scrollIntoView(),
@@ -139,7 +139,7 @@ for (const [id, action] of Object.entries(clicks)) byId(id).onclick = action;
 list.onchange = () => blocks.open(list.value);
 byId("crystal").onchange = ({ target }) => (target.value ? choose(Math.round(target.valueAsNumber)) : flood.select(null));
 view.onselect = refresh;
-flood.ongrab = (crystal) => editable() && ((place, home) => pin(crystal, place, home));
+flood.ongrab = (crystal) => editable() && blocks.fittable && ((place, home) => pin(crystal, place, home));
 bindKeys(
   {
     arrowleft: (event) => arrow([-1, 0], event),

@@ -2,7 +2,7 @@
 const STOPPED =
   "petlut review has stopped, so nothing was changed. Your edits are kept: start it again, and open the address that it prints.";
 const CONFLICT = 409;
-const HINT = "Drag a centre onto its peak, and the others follow. The wheel zooms, and a drag elsewhere pans.";
+const NO_EDITS = { pins: {}, dead: [], alive: [] };
 const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);
 
 class ReviewedBlocks {
@@ -20,6 +20,11 @@ class ReviewedBlocks {
 
   get history() {
     return this.#visited.get(this.shown)?.history;
+  }
+
+  // Whether the block on show has a flood, without which it cannot be edited.
+  get fittable() {
+    return Boolean(this.#visited.get(this.shown)?.fittable);
   }
 
   // Edits that the server has no copy of.
@@ -49,14 +54,14 @@ class ReviewedBlocks {
     return answer;
   }
 
-  async #show(block, { verdict, figures, drawing, version, draft, notice }) {
+  async #show(block, { verdict, figures, drawing, version, draft, notice, fittable }) {
     const known = this.#visited.get(block);
     const sameFlood = block === this.shown && same(known.draft.shape, draft?.shape) && known.draft.grid === draft.grid;
     byId("verdict").innerHTML = verdict;
     byId("stage").classList.toggle("empty", !drawing);
     this.shown = drawing ? block : null;
     if (!drawing) return;
-    this.#visited.set(block, { history: known?.history, version, draft, notice });
+    this.#visited.set(block, { history: known?.history, version, draft, notice, fittable });
     byId("figures").innerHTML = figures;
     await this.#view.show(drawing, { sameFlood });
   }
@@ -68,12 +73,16 @@ class ReviewedBlocks {
     const answer = await this.#ask("open", { block, draft: draft && !same(draft.edits, draft.saved) ? draft : null }, "Opening…");
     if (answer?.draft) {
       const { saved, edits } = answer.draft;
-      if (known?.version !== answer.version) this.#visited.get(block).history = new EditHistory(saved);
-      if (!same(this.history.now, edits)) this.history.add(edits);
-      say(answer.notice || (same(saved, edits) ? HINT : "This block has edits that are not saved yet."), answer.notice && "failed");
+      if (known?.version !== answer.version) this.#visited.get(block).history = new EditHistory(NO_EDITS);
+      // Undo leads back through the saved table to the first fit, also on a later day.
+      for (const state of known?.version === answer.version ? [edits] : [saved, edits]) {
+        if (!same(this.history.now, state)) this.history.add(state);
+      }
+      say(answer.notice || (same(saved, edits) ? answer.hint : "This block has edits that are not saved yet."), answer.notice && "failed");
     }
     if (answer) byId("conflict").hidden = !refused;
-    if (answer && (refused || !answer.draft)) say(refused ? `The table of ${block} has changed on disk. ${answer.notice ?? ""}` : "", "failed");
+    if (answer && refused) say(`The table of ${block} has changed on disk. ${answer.notice ?? ""}`, "failed");
+    else if (answer && !answer.draft) say("This block failed, so there is nothing to edit or accept.");
     return this.#done(block, answer);
   }
 

@@ -12,6 +12,9 @@ const seedPalette = classPalette(given.colours);
 let { version } = given;
 let saved = given.saved ? given.seeds : null;
 let segmented = null; // the request that the result on show answers
+let kept = null; // the seeds that the server last got a draft of
+let keeping = Promise.resolve();
+let draftFault = null;
 let tool = "paint";
 let busy = true;
 
@@ -70,6 +73,21 @@ async function run(doing, work) {
   refresh();
 }
 
+// Each change goes to the server as a draft, one after the other, so that closing the tab loses nothing.
+function keep() {
+  keeping = keeping.then(async () => {
+    const seeds = painting.history.now;
+    if (seeds === kept) return;
+    kept = seeds;
+    const { fault } = await post("keep", { seeds: unsaved() ? seeds : null, version }, STOPPED).catch((error) => {
+      byId("rescue").hidden = false;
+      byId("replace").hidden = true;
+      return { fault: `These seeds are only in this tab. ${error.stopped ? "petlut seed has stopped." : error.message}` };
+    });
+    if (fault || byId("message").textContent === draftFault) say((draftFault = fault), fault && "failed");
+  });
+}
+
 async function propose() {
   const { seeds, cursor } = await post("propose", { ...choices(), classes: byId("count").valueAsNumber }, STOPPED);
   painting.replace(seeds);
@@ -93,10 +111,12 @@ async function segment() {
 }
 
 async function save(replace = false) {
+  await keeping;
   const seeds = painting.history.now;
   const refused = (error) => Promise.reject(Object.assign(error, { message: `Not saved. ${error.message}`, unsaved: true }));
   ({ version } = await post("save", { seeds, version, replace }, STOPPED).catch(refused));
-  saved = seeds;
+  saved = kept = seeds;
+  keep();
   return `Saved ${byId("output").textContent}, which petlut segment takes as --seeds.`;
 }
 
@@ -117,10 +137,26 @@ function find() {
   else say(`${list.chosen.name} has no seeds yet. Paint some.`);
 }
 
+function step(steps) {
+  if (!busy) say("");
+  painting.step(steps);
+}
+
+// A first proposal is not yet anybody's work, so it makes no draft.
+async function begin() {
+  let words = "Paint with the chosen class, and segment when ready. ? lists the keys.";
+  if (given.draft) {
+    painting.replace(given.draft);
+    words = "These are the seeds that you left unsaved. Undo takes those changes back.";
+  } else if (!painting.classes.length) words = await propose();
+  kept = painting.history.now;
+  return words;
+}
+
 const clicks = {
   ...Object.fromEntries(TOOLS.map((id) => [id, () => refresh((tool = id))])),
-  undo: () => painting.step(-1),
-  redo: () => painting.step(1),
+  undo: () => step(-1),
+  redo: () => step(1),
   add: () => list.add(),
   remove: () => list.remove(),
   find,
@@ -151,4 +187,8 @@ bindKeys({ ...view.keys, ...Object.fromEntries(digits), q: widen(-1), w: widen(1
 addEventListener("beforeunload", (event) => unsaved() && event.preventDefault());
 
 await view.ready;
-await (painting.classes.length ? run("", () => "Paint with the chosen class, and segment when ready. ? lists the keys.") : clicks.propose());
+await run("Placing the first seeds…", begin);
+painting.onchange = () => {
+  refresh();
+  keep();
+};
