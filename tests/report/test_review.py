@@ -369,7 +369,7 @@ def test_photopeaks_follow_their_cells_and_are_measured_again(calibrate):
     peak = tuple(block.centres()[14].tolist())
     review.save("events", Corrections({13: peak}), accepted=True)
     calibrate("events.npy")
-    assert petlut.load_table("out/events.plut").energy.measured[live - 1].all()
+    assert review.fit("events").energy.measured[live - 1].all()
     energy = review.save("events", Corrections({14: peak}), accepted=True).energy
     assert np.allclose(energy.photopeak[live], block.photopeaks[live], rtol=0.03)
     assert "up to date" not in calibrate("events.npy").err
