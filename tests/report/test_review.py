@@ -360,6 +360,19 @@ def test_failed_blocks_are_listed_with_their_reasons(calibrate, flood, summary, 
     expect(page.locator("#left")).to_have_text("0 of 2 in doubt")
 
 
+def test_accepting_does_not_hide_a_rerun_that_failed_meanwhile(calibrate, flood, summary, review, page):
+    flood("in/a.npy", 0), flood("in/b.npy", 1)
+    calibrate("in")
+    review()
+    shown = page.locator("#blocks").input_value()
+    Path(f"in/{shown}.npy").write_bytes(b"cut")
+    calibrate("in")
+    keys(page, "a")
+    expect(page.locator("#message.failed")).to_contain_text("Not saved. This block failed")
+    expect(page.locator("#left")).to_contain_text("1 failed")
+    assert summary()[shown]["status"] == "failed" and page.locator("#conflict").is_hidden()
+
+
 def test_photopeaks_follow_their_cells_and_are_measured_again(calibrate):
     block = make_block("bgo6", 1)
     charges, crystal = block.events(100_000)

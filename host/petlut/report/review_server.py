@@ -44,20 +44,23 @@ class ReviewServer(PageServer):
         }
         super().__init__(self._page, actions, _MOST_REQUEST_BYTES, port)
 
-    def _page(self, nonce: str) -> str:
-        if self._listed != stamp(self._folder.summary):  # a rerun may have added, mended or failed blocks
+    def _failed(self) -> dict[str, BlockRow]:
+        """As of now, since a rerun may have added, mended or failed blocks."""
+        if self._listed != stamp(self._folder.summary):
             self.review = Review(self._folder.path)
             self._listed = stamp(self._folder.summary)
-        rows = [*self.review.failed, *self.review.blocks]
+        return {row.block: row for row in self.review.failed}
+
+    def _page(self, nonce: str) -> str:
+        rows = [*self._failed().values(), *self.review.blocks]
         return render("review.html", rows=rows, drafts=self._drafts.blocks(), nonce=nonce)
 
     def _open(self, request: Json) -> Json:
         """The block as it is on disk, under the page's unsaved edits or else under any that were kept."""
         with reading_request():
             block, given = str(request["block"]), request.get("draft")
-        for row in self.review.failed:
-            if row.block == block:
-                return {"status": row.status, "verdict": render("review_failed.html", row=row)}
+        if row := self._failed().get(block):
+            return {"status": row.status, "verdict": render("review_failed.html", row=row)}
         version = self.review.version(block)
         saved = result = self.review.fit(block, None, version)
         notice = ""
@@ -81,7 +84,11 @@ class ReviewServer(PageServer):
     @_meeting_changes()
     def _save(self, request: Json, *, accepted: bool) -> Json:
         block, edits, version = _edits(request)
-        result = self.review.save(block, edits, version, accepted=accepted)
+        with self._folder.locked():
+            if block in self._failed():  # its table is unchanged, but saving that would hide the failure
+                raise Conflict(f"A rerun of {block} has failed.")
+            result = self.review.save(block, edits, version, accepted=accepted)
+            self._listed = stamp(self._folder.summary)
         logging.getLogger(__name__).info("%s: saved, %s.", block, result.provenance.decision)
         with suppress(OSError):  # the table is saved, whatever becomes of its draft
             self._drafts.settle(block, result)

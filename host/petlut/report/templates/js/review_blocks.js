@@ -80,9 +80,9 @@ class ReviewedBlocks {
       }
       say(answer.notice || (same(saved, edits) ? answer.hint : "This block has edits that are not saved yet."), answer.notice && "failed");
     }
-    if (answer) byId("conflict").hidden = !refused;
-    if (answer && refused) say(`The table of ${block} has changed on disk. ${answer.notice ?? ""}`, "failed");
-    else if (answer && !answer.draft) say("This block failed, so there is nothing to edit or accept.");
+    if (answer) byId("conflict").hidden = !(refused && answer.draft);
+    if (answer && !answer.draft) say(`${refused ? "Not saved. " : ""}This block failed, so there is nothing to edit or accept.`, "failed");
+    else if (answer && refused) say(`The table of ${block} has changed on disk. ${answer.notice}`, "failed");
     return this.#done(block, answer);
   }
 
