@@ -262,9 +262,11 @@ def test_events_that_do_not_suit_the_table_are_no_success(cli, tmp_path, saved, 
 
 
 def test_a_bow_tie_along_the_middle_rows_is_found(tmp_path):
-    block = make_block("bgo6", 3)
-    table, events = petlut.calibrate(block.flood(100_000), (6, 6)), block.events(20_000).charges
-    table = replace(table, energy=Energy(block.photopeaks, np.full(36, 0.15), np.ones(36, bool)))
+    block = make_block("sipm8", 3)
+    table, events = (
+        petlut.calibrate_events(block.events(60_000).charges, (8, 8)),
+        block.events(4000, 1).charges,
+    )
     swapped = replace(table, readout=Readout(corners="ABDC"))
     for own, other in ((table, events[:, [0, 1, 3, 2]]), (swapped, events)):
         assert apply_to_file(own, other, tmp_path / "out.npy").off_crystals

@@ -5,6 +5,7 @@ import pytest
 
 from petlut.calibration.model.table_file import load_table
 from petlut.calibration.scanner.precedents import block_of
+from petlut.calibration.scanner.sources import file_digest
 from petlut.cli.main import main
 from petlut_sim.detector import make_block
 from petlut_sim.recordings import interleaved
@@ -52,3 +53,12 @@ def test_drift_does_not_take_the_other_blocks_for_dates(cli, lab, tmp_path):
     assert outcome.status == 0 and outcome.out.count("tuesday.npy") == 1
     outcome = cli("drift", table, record(tmp_path / "others.npy", 3, {2: BLOCKS[1], 3: BLOCKS[1]}), "-j", 1)
     assert outcome.status == 2 and "has no block that is monday_1's" in outcome.err
+
+
+def test_like_finds_each_blocks_table(cli, lab, tmp_path):
+    assert (
+        cli("calibrate", lab / "tuesday.npy", "--like", lab / "tables", "-o", tmp_path, "-j", 1).status == 0
+    )
+    for block in BLOCKS:
+        like = load_table(tmp_path / f"tuesday_{block}.plut").provenance.like
+        assert like == file_digest(lab / f"tables/monday_{block}.plut")
