@@ -59,6 +59,7 @@ def test_a_board_corrects_saturation_as_apply_does(board, table, events):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(3600)
 def test_sixteen_blocks_of_16x16_on_the_ulx3s(cli, table, events, tmp_path):
     port = f"sim://{tmp_path / 'board'}?config=ulx3s-85f&blocks=16&max_grid=16x16"
     detector = make_block("lso13")
