@@ -397,6 +397,10 @@ def test_pins_need_no_grid_where_the_tables_have_one(cli, calibrate, flood):
     assert cli(*again, "--fresh").status == 2
     cli(*again)
     assert table("block").corrections.pins == {14: (110, 110)}
+    flood("new.npy")
+    assert "--grid" in cli("calibrate", "new.npy", *again[1:]).err
+    calibrate("new.npy", "--grid", "5x5")
+    assert "--grid" in cli("calibrate", "new.npy", *again[1:]).err
 
 
 def test_like_takes_a_folder_of_tables(cli, calibrate, flood):

@@ -1,5 +1,6 @@
 """What a folder of tables survives: other runs, moves, damage, and options that are given again."""
 
+import re
 import shutil
 import threading
 from dataclasses import replace
@@ -10,6 +11,8 @@ import pytest
 
 import petlut
 from petlut import Corrections, Review
+from petlut.calibration import recipe
+from petlut.calibration.numbering.grids import UnclearGridError
 from petlut.calibration.scanner import batch
 from petlut.calibration.scanner.folder import TableFolder
 from petlut.calibration.scanner.sources import find_sources
@@ -39,6 +42,13 @@ def test_without_a_ledger_a_table_belongs_to_the_file_of_its_name(calibrate, flo
     flood("block.npy", draw=1)
     calibrate("block.npy")
     assert list(summary()) == ["block"]
+    flood("other/block.npy", 1)
+    calibrate("other/block.npy")
+    assert list(summary()) == ["block", "other-block"]
+    shutil.rmtree("out/.petlut")
+    np.savetxt("block.txt", flood("unused.npy", 2), "%d")
+    calibrate("block.txt")
+    assert len(summary()) == 3 and table().provenance.source == "block.npy"
 
 
 def test_a_name_that_another_run_has_claimed_is_left_to_it(calibrate, flood, summary):
@@ -161,3 +171,61 @@ def test_a_boards_flood_keeps_the_readout_that_made_it(calibrate, flood):
     write_flood(Path("block.npy"), counts, made := petlut.Readout(pedestals=(50,)))
     calibrate("block.npy")
     assert table().readout == made
+
+
+def test_pins_of_a_file_steer_a_block_that_a_wrong_grid_must_not_replace(calibrate, flood):
+    flood("block.npy")
+    Path("pins.csv").write_text("crystal,x,y\n0,128,128\n")
+    assert calibrate("block.npy", "--pins", "pins.csv").status == 3
+    assert calibrate("block.npy", "--grid", "7x7").status == 2 and table().corrections.pins
+
+
+def test_new_data_starts_from_a_settled_numbering_but_is_judged_afresh(calibrate, flood, monkeypatch):
+    flood("block.npy")
+    calibrate("block.npy")
+    settled = Review("out").save("block", Corrections(alive={3}), accepted=False)
+    starts = []
+    monkeypatch.setattr(recipe, "calibrate", lambda *a, **k: starts.append(k) or petlut.calibrate(*a, **k))
+    flood("block.npy", draw=1)
+    assert calibrate("block.npy").status == 0
+    assert np.array_equal(starts[0]["like"].centres, settled.centres)
+    assert settled.provenance.first_centres and not table().provenance.first_centres
+
+
+def test_only_a_grid_that_nobody_gave_can_be_outvoted(cli, calibrate, flood):
+    flood("block.npy")
+    calibrate("block.npy")
+    cli("calibrate", "block.npy", "--bits", 7, "-o", "out")
+    cli("calibrate", "block.npy", "--like", "out", "-o", "liked")
+    cli("calibrate", "block.npy", "-o", "found")
+    assert [table(folder=f).provenance.grid_found for f in ("out", "liked", "found")] == [False, False, True]
+
+
+def test_a_fresh_vote_keeps_a_copy_of_an_unclear_blocks_table_and_forgets_its_marks(cli, flood, monkeypatch):
+    flood("in/a.npy"), flood("in/b.npy", 2), np.save("in/empty.npy", np.zeros((64, 64)))
+    again = ("calibrate", "in", "-o", "out")
+    cli(*again)
+    Review("out").save("b", Corrections(dead={3}), accepted=True)
+    reviewed = Path("out/b.plut").read_bytes()
+
+    def unclear(counts, grid, **options):
+        if grid is None and np.array_equal(counts, np.load("in/b.npy")):
+            raise UnclearGridError("Unclear.")
+        return petlut.calibrate(counts, grid, **options)
+
+    monkeypatch.setattr(recipe, "calibrate", unclear)
+    said = cli(*again, "--fresh").err
+    assert re.findall(r"(\w+): taken to be", said) == ["b"] and not table("b").corrections.dead
+    assert reviewed in map(Path.read_bytes, Path("out/earlier").iterdir())
+
+
+def test_taking_back_every_edit_brings_imported_cells_back(flood):
+    counts = flood("block.npy")
+    cells = petlut.calibrate(counts, (6, 6), method="nearest").table
+    petlut.save_table(petlut.import_table(cells, (6, 6), flood=counts), "out/block.plut")
+    review = Review("out")
+    for crystal in (7, 8):
+        pins = {crystal: table().centres[crystal]}
+        assert not review.save("block", Corrections(pins), accepted=True).imported
+    review.save("block", Corrections(), accepted=True)
+    assert table().imported and np.array_equal(table().table, cells)

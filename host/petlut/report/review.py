@@ -1,5 +1,6 @@
 """Reviewing a folder of tables: refit a block under a person's corrections, and record their decision."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -7,11 +8,11 @@ from pathlib import Path
 from petlut.calibration.model.table_file import load_table
 from petlut.calibration.result import Calibration, Corrections, Status
 from petlut.calibration.scanner.corrections import decide
-from petlut.calibration.scanner.folder import SUFFIX, TableFolder, stamp, table_names
+from petlut.calibration.scanner.folder import SUFFIX, TableFolder, copy_name, mark_of, stamp, table_names
 from petlut.calibration.scanner.refit import refit
 from petlut.calibration.scanner.summary import BlockRow, worst_first
 from petlut.report.scanner import store_and_report, write_report
-from petlut.support.errors import InputError
+from petlut.support.errors import InputError, PetlutError
 from petlut.support.files import PathLike
 
 # Undo and accept ask again for fits that were just made.
@@ -31,7 +32,16 @@ def _fit(
     alive: frozenset[int],
 ) -> Calibration:
     saved, corrections = load_table(table), Corrections(dict(pins), dead, alive=alive)
-    return saved if corrections == replace(saved.corrections, accepted=False) else refit(saved, corrections)
+    if corrections == replace(saved.corrections, accepted=False):
+        return saved
+    if saved.imported:
+        saved = replace(
+            saved, provenance=replace(saved.provenance, imported_copy=mark_of(table.read_bytes()))
+        )
+    elif (mark := saved.provenance.imported_copy) and not corrections.steer_the_fit:
+        with suppress(PetlutError, OSError):  # the copy has been deleted, so petlut's cells stay
+            return load_table(table.parent / copy_name(table.stem, mark))
+    return refit(saved, corrections)
 
 
 class Review:

@@ -80,7 +80,7 @@ def test_a_pin_follows_only_a_real_drift_of_another_flood(fit):
         ("7x8 8x8", "8x8"),
         ("7x8 7x8 8x8", "7x8"),
         ("8x8 8x8 7x8 8x7 6x6", "8x8"),
-        ("8x8 8x8+7x7", None),
+        ("8x8 8x8 8x8+7x7 6x6", None),
         ("8x8 ?6x6 ?6x6", "8x8"),
     ],
 )

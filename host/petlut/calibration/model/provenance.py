@@ -39,6 +39,7 @@ class Provenance:
     # The fit before the first edit in review, from which every later one starts.
     first_centres: tuple[tuple[float, float], ...] = ()
     first_doubtful: tuple[int, ...] = ()
+    imported_copy: str | None = None  # the mark, in `earlier/`, of the imported table that the edits replaced
 
     def stored(self) -> dict[str, Any]:
         """The fields that are set, as JSON values."""

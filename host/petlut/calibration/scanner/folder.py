@@ -51,6 +51,15 @@ def stamp(path: Path) -> list[int] | None:
     return [status.st_size, status.st_mtime_ns, status.st_ino]
 
 
+def mark_of(contents: bytes) -> str:
+    return hashlib.sha256(contents).hexdigest()[:8]
+
+
+def copy_name(block: str, mark: str) -> str:
+    """Where in its folder a replaced table is kept."""
+    return f"earlier/{block}-{mark}{SUFFIX}"
+
+
 @dataclass(frozen=True)
 class TableFolder:
     path: Path
@@ -87,7 +96,7 @@ class TableFolder:
         """Save a block's table. The one that it replaces is kept, and this returns where in the folder."""
         table, copy, contents = self.table(block), None, table_bytes(result)
         if keep and table.exists() and (old := table.read_bytes()) != contents:
-            copy = f"earlier/{block}-{hashlib.sha256(old).hexdigest()[:8]}{SUFFIX}"
+            copy = copy_name(block, mark_of(old))
             write_atomically(self.path / copy, old)
         write_atomically(table, contents)
         return copy
