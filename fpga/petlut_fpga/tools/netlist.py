@@ -10,6 +10,7 @@ from amaranth import Module, Signal, Value
 from amaranth.back import rtlil as backend
 from amaranth.lib import data, wiring
 
+from petlut.support.cache import yowasp_environment
 from petlut.support.errors import PetlutError
 from petlut_fpga.ram import BLANK
 
@@ -64,6 +65,7 @@ def run_tool(package: str, tool: str, arguments: list[str], folder: Path) -> Non
     done = subprocess.run(
         [sys.executable, "-P", "-c", program, *arguments],
         cwd=folder,
+        env=yowasp_environment(package),
         capture_output=True,
         text=True,
         check=False,

@@ -73,7 +73,7 @@ class Batch:
         """With `claim`, the job's name is a guess, and nothing is written before the fit has succeeded."""
         before = stamp(self.folder.table(job.block))
         old = self._earlier(job.block)
-        new = brought_up_to_date(job, None if self.fresh and not job.provisional else old, self.settings)
+        new = brought_up_to_date(job, None if self.fresh else old, self.settings)
         if not self.grid_voted:
             self._refuse_misfit(old, new)
         if claim and (name := self.folder.claim([job.source])[0]) != job.block:  # another run was quicker
