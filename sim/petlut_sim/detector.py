@@ -127,8 +127,9 @@ def _spoil(flood: NDArray[np.int64], family: Family, rng: np.random.Generator) -
                 view[line - 1] -= moved
                 view[line] += moved
     if family.overflow:
-        edge = np.rot90(flood, int(rng.integers(4)))[0]
-        edge += rng.poisson(flood.max() * family.overflow ** rng.uniform(0.2, 1), side)
+        edge = np.rot90(flood, int(rng.integers(4)))[: family.overflow_lines]
+        level = flood.max() * family.overflow ** rng.uniform(0.2, 1)
+        edge += rng.poisson(level / 4 ** np.arange(len(edge))[:, None], edge.shape)
     y, x = rng.integers(side, size=(2, family.hot_bins))
     flood[y, x] += flood.max() * rng.integers(3, 100, family.hot_bins)
     return flood

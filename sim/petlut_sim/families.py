@@ -31,6 +31,7 @@ class Family:
     hot_bins: int = 0
     stripes: float = 0.0  # share of its counts that a line loses to a favoured neighbour
     overflow: float = 0.0  # how many times as bright as the peaks one edge line of the flood may be
+    overflow_lines: int = 1  # that it fills, each a quarter as bright as the one outside it
     comet: float = 0.0  # mean share of the way to the middle that the depth of interaction moves an event
     corner_efficiency: float = 1.0
 

@@ -165,6 +165,12 @@ def test_the_papers_sampling_options_change_little(flood, result):
     assert flood[thinned.table != result.table].sum() < 0.01 * flood.sum()
 
 
+def test_down_sampling_keeps_the_valleys_and_so_the_estimated_error(flood, result):
+    thinned = petlut.calibrate(flood, (8, 8), downsample=20)
+    assert thinned.flood.sum() == pytest.approx(flood.sum() / 20, rel=0.03)
+    assert thinned.estimated_error == pytest.approx(result.estimated_error, rel=0.25)
+
+
 def test_the_papers_em_recovers_planted_gaussians():
     density, centres = blobs((3, 3), 64, width=0.15)
     start = centres.reshape(3, 3, 2) + np.random.default_rng(0).normal(0, 1.5, (3, 3, 2))

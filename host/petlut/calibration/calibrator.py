@@ -18,13 +18,14 @@ from petlut.calibration.numbering.grids import UnclearGridError, read_grid
 from petlut.calibration.numbering.guidance import carried_over
 from petlut.calibration.numbering.marks import Marks
 from petlut.calibration.numbering.starts import Survey
+from petlut.calibration.quality.gaps import skipped_lines
 from petlut.calibration.quality.merit import measure
 from petlut.calibration.result import Calibration, Corrections, Status
 from petlut.calibration.spectra.extent import narrow_flood_advice
 from petlut.contract.readout import Readout
 from petlut.support.errors import CalibrationError, InputError
 
-_MAY_BE_DARK = 2  # edge lines
+_MAY_BE_DARK = 2  # lines
 _LEAST_SEEN = 1 / 8  # of the crystals, as clear peaks
 _LEAST_PATTERN = 16  # peaks; noise makes smaller ones by chance
 _FEW_LINES = 4
@@ -66,12 +67,14 @@ def _doubts(flood: NDArray[np.float32], survey: Survey, best: search.Candidate, 
         finer = Survey(prepare(flood, _FINE_GRID)).clear_peaks()
         if finer > 2 * lattice.size + 8:
             doubts = [f"The flood shows about {finer} peaks, not {lattice.size}.", *doubts]
+    if not (doubts or settled) and (places := skipped_lines(best.sheet)):
+        return [f"A dark line would fit between {', and between '.join(places)}: check --grid."]
     if not doubts or settled or (doubts == best.verdict.doubts and best.fills_its_grid):
         return doubts
     shown, peaks = read_grid(flood, survey)
     if shown:
         dark = (
-            ", unless an edge line is dark" if 0 < sum(lattice.span) - sum(shown.span) <= _MAY_BE_DARK else ""
+            ", unless a whole line is dark" if 0 < sum(lattice.span) - sum(shown.span) <= _MAY_BE_DARK else ""
         )
         return [f"The flood shows {shown} crystals: try --grid {shown}{dark}.", *doubts]
     if best.verdict.flat or survey.clear_peaks() < max(2, lattice.size * _LEAST_SEEN):

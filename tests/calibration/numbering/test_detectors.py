@@ -128,6 +128,12 @@ def test_overflow_along_an_edge_changes_nothing(tubes, times, edge):
     assert (result.status, result.reason, misnumbered(result, tubes[0])) == ("ok", "", [])
 
 
+def test_overflow_that_falls_off_in_steps_changes_nothing():
+    block = make_block(replace(FAMILIES["bgo8"], overflow=400, overflow_lines=3), 4)
+    result = petlut.calibrate(block.flood(100_000), "8x8")
+    assert (result.status, result.reason, misnumbered(result, block)) == ("ok", "", [])
+
+
 def test_a_centre_sits_on_the_head_of_a_comet():
     block = make_block(replace(FAMILIES["comet8"], comet=0.06), 1)
     events = block.events(300_000)

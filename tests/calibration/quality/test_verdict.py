@@ -146,3 +146,32 @@ def test_a_centre_in_the_dark_is_named():
 def test_a_dead_crystal_may_be_hidden_between_two_of_its_line():
     fitted = planted((24, WEIGHT, 0.01), ([29, 30], WEIGHT, 1.28), ([29, 30], XX, 9))
     assert "may be hidden in crystals 29, 30." in doubts(fitted)
+
+
+def test_a_crystal_among_dead_ones_needs_a_peak_of_its_own():
+    fitted = planted(([1, 8, 9], WEIGHT, 0.01))
+    assert doubts(fitted) == ""
+    shown = planted(([0, 1, 8, 9], WEIGHT, 1e-6))
+    assert "No peaks can be told apart around crystal 0." in doubts(fitted, shown)
+
+
+@pytest.mark.parametrize("dark", [1, 3, 6])
+@pytest.mark.parametrize("width", [WIDTH, 1])
+def test_a_grid_that_leaves_out_a_dark_line_is_doubted(dark, width):
+    peaks = planted((slice(None), XX, width**2), (slice(None), YY, width**2))
+    flood = flood_of(peaks[LATTICE.row != dark])
+    result = petlut.calibrate(flood, "7x8")
+    assert result.status == "review"
+    assert result.reason == f"A dark line would fit between rows {dark - 1} and {dark}: check --grid."
+
+
+def test_uneven_gaps_alone_do_not_speak_against_a_grid():
+    rows = np.cumsum([20, 12, 24, 12, 24, 12, 24, 12])
+    assert petlut.calibrate(flood_of(planted((slice(None), Y, rows[LATTICE.row]))), LATTICE).status == "ok"
+
+
+def test_a_dark_line_beside_a_crowded_edge_is_not_read_as_a_smaller_grid():
+    rows = np.cumsum([20, 11, 16, 18, 18, 18, 17, 11])
+    flood = flood_of(planted((slice(None), Y, rows[LATTICE.row]))[LATTICE.row != 6])
+    with pytest.raises(petlut.UnclearGridError):
+        petlut.calibrate(flood)

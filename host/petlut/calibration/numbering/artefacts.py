@@ -28,7 +28,9 @@ def remove_overflow(flood: Floats, span: tuple[int, int]) -> None:
     for view, lines in ((flood, span[0]), (flood.T, span[1])):
         sums = view.sum(axis=1)
         for step in (1, -1):
-            _level_edge(view[::step], sums[::step], lines)
+            # Overflow may fall off in steps, and each pass levels the outermost of them.
+            for _ in _OVERFLOW_DEPTHS:
+                _level_edge(view[::step], sums[::step], lines)
 
 
 def _level_edge(flood: Floats, sums: Floats, lines: int) -> None:

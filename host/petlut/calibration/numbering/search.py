@@ -9,7 +9,8 @@ from petlut.calibration.numbering import em, neighbours, prior, repairs
 from petlut.calibration.numbering.guidance import guided_starts
 from petlut.calibration.numbering.marks import Marks
 from petlut.calibration.numbering.starts import Survey
-from petlut.calibration.quality.evidence import Sheet, evenly_lit, fairly_lit, has_room_for_a_line
+from petlut.calibration.quality.evidence import Sheet, evenly_lit, fairly_lit
+from petlut.calibration.quality.gaps import has_room_for_a_line
 from petlut.calibration.quality.verdict import Verdict, doubting_the_dead, judge
 from petlut.calibration.result import Calibration, Corrections
 from petlut.support.arrays import Floats, Mask

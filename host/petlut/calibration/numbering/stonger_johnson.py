@@ -88,9 +88,15 @@ def fit(flood: NDArray[np.float32], start: Floats) -> em.Fit:
 
 
 def downsampled(flood: NDArray[np.float32], factor: int, noise_floor: float) -> NDArray[np.float32]:
-    """The flood without its bins below `noise_floor`, and with one count for every `factor`."""
+    """The flood without its bins below `noise_floor`, and with one count for every `factor`.
+
+    Fractions are rounded up at random, in proportion. Plain rounding would empty the valleys, and with them
+    the estimate of the error.
+    """
     kept = np.where(flood < noise_floor, np.float32(0), flood)
-    return kept if factor == 1 else np.rint(kept / np.float32(factor))
+    if factor == 1:
+        return kept
+    return np.floor(kept / np.float32(factor) + np.random.default_rng(0).random(kept.shape, np.float32))
 
 
 def pixel_difference(first: NDArray[np.uint16], second: NDArray[np.uint16]) -> float:

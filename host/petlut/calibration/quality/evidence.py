@@ -33,7 +33,6 @@ _TWISTED = 0.62  # pitches by which a cell may differ from a parallelogram
 _FAIR_CELL = 0.6  # pitches. A narrower cell's corners are placed no better than those of one this wide
 _STEEPEST = 2.0  # the slope of a step along a line, against that line's axis
 _SCATTERED = 0.1  # pitches that any crystal may lie beside its line
-_DOUBLE_GAP = 1.65  # times the gaps that it should be like
 _DOUBLE_LINE = 1.6  # times the counts of the lines nearby
 _EVEN = (1.2, 1.45)  # likewise, the most that raises no suspicion at all: at an edge, and inside
 _BRIGHT_AND_BROAD = (1.25, 1.3)  # times their counts and their width, both at once
@@ -194,19 +193,6 @@ def evenly_lit(sheet: Sheet) -> bool:
     last = [sheet.lattice.layers[line.layer][line.kind == "column"] - 1 for line in sheet.lattice.lines]
     at_edge = [line.number in (0, end) for line, end in zip(sheet.lattice.lines, last, strict=True)]
     return bool((_against_nearby_lines(sheet)[0] < np.where(at_edge, *_EVEN)).all())
-
-
-def has_room_for_a_line(sheet: Sheet) -> bool:
-    """Whether some gap between lines is wide enough for a dark one. Clusters repeat on the other side."""
-    for layer in sheet.lattice.split(sheet.centres):
-        for gaps in (np.diff(layer[..., 0].mean(axis=0)), np.diff(layer[..., 1].mean(axis=1))):
-            if len(gaps) < 2:
-                continue
-            beside = np.pad(gaps, 1, "reflect")
-            usual = gaps[::-1] if sheet.sharp else (beside[2:] + beside[:-2]) / 2
-            if ((gaps > _DOUBLE_GAP * usual) & (gaps > gaps.mean())).any():
-                return True
-    return False
 
 
 def fairly_lit(sheet: Sheet) -> bool:

@@ -120,7 +120,9 @@ def judge(sheet: Sheet, survey: Survey, marks: Marks, converged: bool) -> Verdic
     )
     adrift = evidence.adrift(sheet, marks, seen, survey.detail)
     doubts.about_crystals("No peak lies at the pin of {}.", adrift & marks.pinned)
-    patch = neighbours.flagged(unseen, near).mean(axis=1) > 0.5
+    # With only dead neighbours, a crystal has none to be faint beside, so it needs a peak of its own.
+    alone = unseen & sheet.live & (neighbours.flagged(sheet.live, near).sum(axis=1) == 1)
+    patch = alone | (neighbours.flagged(unseen, near).mean(axis=1) > 0.5)
     doubts.about_crystals("No peaks can be told apart around {}.", patch)
     doubts.about_crystals("No peak lies at the centre of {}.", adrift)
     if (dead & ~vouched).sum() > max(1, _MOST_DEAD * dead.size):
