@@ -101,6 +101,7 @@ def fcsv(system, sign):
             "a.csv",
             "label,l,p,s,defined\nair-1,0,0,0,1\ngrey-1,0,-12,-10,1\ngrey-2,0,-14,-10,1\nF-9,0,0,0,0\n",
         ),
+        ("a.csv", "label,l,p,s\nair_1,0,0,0\ngrey_1,0,-12,-10\ngrey 2,0,-14,-10\n"),
         ("a.tsv", "label\tR\tA\tS\nair\t0\t0\t0\ngrey\t0\t12\t-10\ngrey\t0\t14\t-10\n"),
     ],
 )
@@ -109,6 +110,11 @@ def test_slicers_points(study, tmp_path, name, text):
     seeds = load_seeds(tmp_path / name, study)
     assert seeds.names == ["air", "grey"]
     assert np.argwhere(seeds.classes >= 0).tolist() == [[0, 54, 45], [0, 60, 40], [0, 61, 40]]
+
+
+def test_numbered_classes_of_slicers_stay_apart(study, tmp_path):
+    (tmp_path / "a.csv").write_text("label,l,p,s\nair,0,0,0\nlesion_1,0,-12,-10\nlesion_2,0,-14,-10\n")
+    assert load_seeds(tmp_path / "a.csv", study).names == ["air", "lesion_1", "lesion_2"]
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,17 @@ def _slicer_system(table: Table) -> str | None:
     return next((system for system in _SIGNS if all(axis in table for axis in system)), None)
 
 
+def _without_numbers(texts: list[str]) -> list[str]:
+    """Slicer numbers the points of a list as grey-1, grey-2. By hand, they may be grey_1 or grey 1.
+
+    Those might also be classes of one point each, such as lesion_1, so they count only if all are so named.
+    """
+    texts = [re.sub(r"-\d+$", "", text) for text in texts]
+    stems = [re.sub(r"[_ ]\d+$", "", text) for text in texts]
+    by_hand = len(set(texts)) == len(texts) and all(map(str.__ne__, stems, texts))
+    return stems if by_hand and len(set(stems)) > 1 else texts
+
+
 def _point_labels(table: Table) -> tuple[list[int], dict[int, str]]:
     """Each point's label value, and the names. Points with names alone are numbered in order, from 1."""
     if not table.find("label", "name"):
@@ -44,8 +55,7 @@ def _point_labels(table: Table) -> tuple[list[int], dict[int, str]]:
     numbered = "label" in table and ("name" in table or any(c[:1].isdigit() for c in table.text("label")))
     texts = table.text("name") if "name" in table else [""] * len(table) if numbered else table.text("label")
     if _slicer_system(table) and "name" not in table:
-        # Slicer numbers the points of a list: grey-1, grey-2.
-        texts = [re.sub(r"-\d+$", "", text) for text in texts]
+        texts = _without_numbers(texts)
     order = list(dict.fromkeys(text.casefold() for text in texts if text))
     if numbered:
         labels = table.integers("label").tolist()

@@ -50,9 +50,11 @@ def load_seeds(source: PathLike | np.ndarray, study: Study, names: Names | None 
     usable = marked & study.valid
     labels, places = np.unique(given.data[usable], return_inverse=True)
     if not 2 <= len(labels) <= MAX_CLASSES:
+        few = "Label 0 means unlabelled, so give the background its own."
+        many = "Give all the seeds of one tissue the same label or name."
         raise InputError(
             f"Segmentation needs seeds of 2 to {MAX_CLASSES} labels on the image's data, inside any mask, "
-            f"and these have {len(labels)}. Label 0 means unlabelled, so give the background its own."
+            f"and these have {len(labels)}. {many if len(labels) > MAX_CLASSES else few}"
         )
     classes = np.full(study.shape, UNLABELLED, np.int16, order="F")
     classes[usable] = places
