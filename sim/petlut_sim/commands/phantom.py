@@ -32,6 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--uneven", type=float, default=0.0, metavar="PERCENT", help="vary the rates within each tissue")
     add("--motion", type=float, default=0.0, metavar="MM", help="move the head halfway through the scan")
+    add("--drift", type=float, default=0.0, metavar="MM", help="slide the head steadily through the scan")
     add("--tumour", type=float, default=0.0, metavar="MM", help="add a tumour this wide, with no seeds")
     add("--shape", type=int, nargs=3, metavar=("X", "Y", "Z"), help="voxels; X is 1 for a single slice")
     add("--voxel", type=float, nargs=3, metavar="MM", help="voxel size (default: keep the field of view)")
@@ -47,6 +48,7 @@ def run(args: argparse.Namespace) -> int:
         scanner=args.scanner,
         uneven=args.uneven,
         motion=args.motion,
+        drift=args.drift,
         tumour=args.tumour,
         noise=args.noise,
         fwhm=args.fwhm,

@@ -33,6 +33,8 @@ class Activity:
     grey_curve: np.ndarray
     motion: float
     """How far the head moves halfway through the scan, in mm."""
+    drift: float
+    """How far it slides, steadily, over the whole scan."""
 
     def blurred(self, fwhm: float | np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """[x, y, z, frame]"""
@@ -41,6 +43,11 @@ class Activity:
         if self.motion:
             late = self.frames.start >= self.frames.end[-1] / 2
             data[..., late] = np.tensordot(self._moved(maps, rng), self.curves[:, late], (0, 0))
+        if self.drift:
+            way = rng.normal(size=3) * (np.array(data.shape[:3]) > 1)
+            way *= self.drift / np.linalg.norm(way) / self.spacing
+            for frame, share in enumerate(self.frames.mid / self.frames.end[-1]):
+                data[..., frame] = ndimage.shift(data[..., frame], share * way, mode="mirror")
         return np.maximum(data, 0, out=data)
 
     def _moved(self, maps: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -127,6 +127,7 @@ def make_phantom(
     noise_fwhm: float | None = None,
     uneven: float = 0.0,
     motion: float = 0.0,
+    drift: float = 0.0,
     tumour: float = 0.0,
     seed: int = 0,
     shape: Sequence[int] | None = None,
@@ -139,7 +140,8 @@ def make_phantom(
     The `scanner` is "osem", or "gaussian" for a plain blur with Gaussian noise. `noise` is the last frame's
     standard deviation in per cent of grey matter, and `noise_fwhm` (mm) is the post-filter that correlates
     it. K1 and k3 vary smoothly within each tissue by `uneven` per cent. The head moves by `motion` mm
-    halfway through, and `tumour` is the diameter in mm of one that has no seeds.
+    halfway through, and slides by `drift` mm over the whole scan. `tumour` is the diameter in mm of one
+    that has no seeds.
     A `shape` without a `spacing` keeps the field of view. `anatomy` replaces the procedural head.
     """
     if tracer not in TRACERS:
@@ -154,6 +156,7 @@ def make_phantom(
         ("noise's FWHM", noise_fwhm, fwhm if scanner == "osem" else MAX_FWHM_MM),
         ("unevenness", uneven, _MOST_UNEVEN),
         ("motion", motion, _MOST_MM),
+        ("drift", drift, _MOST_MM),
         ("tumour's diameter", tumour, _MOST_MM),
     ):
         if not 0 <= value <= most:
@@ -173,7 +176,7 @@ def make_phantom(
     count = seeds_per_class or max(round(kind.seed_share * labels.size / len(seeded)), 5)
     seeds = _seeds(anatomy, labels, seeded, count, rng)
     parameters, curves, slopes = _kinetics(kind, anatomy.names, rng)
-    activity = _activity(anatomy, labels, kind, curves, slopes, uneven / 100, motion, rng)
+    activity = _activity(anatomy, labels, kind, curves, slopes, uneven / 100, motion, drift, rng)
     data = _IMAGERS[scanner](activity, fwhm, noise / 100, noise_fwhm, rng)
     return Phantom(kind, anatomy, np.asfortranarray(data, np.float32), labels, seeds, curves, parameters)
 
@@ -243,6 +246,7 @@ def _activity(
     slopes: np.ndarray,
     uneven: float,
     motion: float,
+    drift: float,
     rng: np.random.Generator,
 ) -> Activity:
     """Uneven tissues vary about their stated rates, so that each one's mean curve stays the stated one."""
@@ -258,4 +262,4 @@ def _activity(
             varied.append([share * (field - np.average(field, weights=share)) for share in maps])
         maps, curves = np.concatenate([maps + varied[0], varied[1]]), np.vstack([curves, slopes])
     body = 1 - anatomy.shares[0]
-    return Activity(maps, curves, body, spacing, kind.frames(), labels == grey, grey_curve, motion)
+    return Activity(maps, curves, body, spacing, kind.frames(), labels == grey, grey_curve, motion, drift)

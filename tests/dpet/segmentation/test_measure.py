@@ -73,6 +73,11 @@ def test_labels_that_are_not_registered_are_flagged(fdg_folder, tmp_path):
     assert "mm off the image" in fit(folder, fwhm=7)["white"]["flags"]
 
 
+@pytest.mark.parametrize(("fwhm", "flag"), [(4, "more blurred"), (6.3, "ok"), (7.7, "ok"), (12, "sharper")])
+def test_a_width_that_is_far_off_is_flagged(fdg_folder, fwhm, flag):
+    assert flag in fit(fdg_folder, fwhm=fwhm)["grey"]["flags"]
+
+
 @pytest.mark.parametrize("table", ["aseg.ctab", "FreeSurferColorLUT.txt", "elsewhere.txt"])
 def test_freesurfer_labels_and_colour_tables(subject, table):
     image = nibabel.Nifti1Image(subject.labels.astype(np.int32), subject.affine)

@@ -50,22 +50,53 @@ def test_frames_return_to_the_pose_of_the_seeds(still, size, moved):
     assert bool(motion.flags()) == (size > 10) and np.array_equal(moving.data, before)
 
 
-def test_a_slow_drift_is_followed(still):
+def test_fine_labels_choose_the_pose_that_they_were_drawn_in(still, tmp_path):
     phantom, study = still
-    steps = 4 * study.frames.start / study.frames.start[-1]
-    motion = realigned(shifted(study, steps), phantom.labels)[1]
-    left = (steps - motion.displacement)[study.frames.start >= 1200]
-    assert np.ptp(left) < 0.5 * np.ptp(steps[study.frames.start >= 1200]) and motion.displacement[-1] > 2
+    steps = -2.0 * (np.arange(46) >= 38)
+    pet = replace(phantom, data=shifted(study, steps).data).save(tmp_path)
+    result = dpet.fit(
+        pet, labels=tmp_path / "anatomy_dseg.nii.gz", model="patlak", blood=tmp_path / BLOOD, fwhm=7
+    )
+    assert "and 8 frames were realigned" in " ".join(result.parameters.notes)
 
 
-def test_regions_that_change_contrast_have_not_moved(still):
+def test_a_slow_drift_is_followed(tmp_path):
+    phantom = make_phantom(noise=6, fwhm=7, drift=3, seed=913)
+    study, motion = realigned(dpet.load_study(phantom.save(tmp_path)), phantom.labels)
+    slid = np.linalg.norm((motion.poses - motion.poses[-1])[:, :3] @ [0, 54, 45, 1], axis=1) * 2
+    expected = 3 * (study.frames.mid[-1] - study.frames.mid) / study.frames.end[-1]
+    late = study.frames.start >= 600
+    np.testing.assert_allclose(slid[late], expected[late], atol=0.5)
+
+
+def test_a_head_that_sinks_and_returns_is_followed(still):
+    phantom, study = still
+    steps = 2 * np.sin(np.pi * study.frames.mid / study.frames.end[-1])
+    poses = realigned(shifted(study, steps), phantom.labels)[1].poses
+    assert np.std((2 * poses[:, 1] @ [0, 54, 45, 1] - steps)[study.frames.start >= 1200]) < 0.25
+
+
+@pytest.mark.parametrize(("edge", "minutes"), [(60, 5), (60, -60), (72, 20)])
+@pytest.mark.parametrize("move", [0, 4])
+def test_regions_that_change_contrast_move_only_if_they_do(still, edge, minutes, move):
     study = still[1]
     regions = np.zeros(study.shape, int)
-    regions[:, 35:50, 30:60], regions[:, 50:60, 30:60] = 1, 2
-    minutes = study.frames.mid / 60
-    curves = np.array([0 * minutes, np.exp(-minutes / 60), np.exp(-minutes / 5)], np.float32)
+    regions[:, 35:50, 30:60], regions[:, 50:edge, 30:60] = 1, 2
+    time = study.frames.mid / 60
+    curves = np.array([0 * time, np.exp(-time / 60), np.exp(-time / minutes)], np.float32)
     data = np.asfortranarray(ndimage.gaussian_filter(curves[regions], (0, 1.5, 1.5, 0)))
-    assert not realigned(replace(study, data=data), regions)[1].displacement.any()
+    moving = shifted(replace(study, data=data), move * (np.arange(46) >= 40))
+    assert realigned(moving, regions)[1].displacement.any() == bool(move)
+
+
+def test_a_growing_lesion_is_not_a_drift(still):
+    phantom, study = still
+    uptake = 4 * study.data[..., -1].max() * study.frames.mid / study.frames.end[-1]
+    for centre in np.random.default_rng(0).permutation(np.argwhere(phantom.labels == 3))[:8]:
+        ball = np.linalg.norm(np.indices(study.shape).T - centre, axis=-1).T < 10
+        lesion = ndimage.gaussian_filter(ball.astype(float), 1.5)[..., None] * uptake
+        data = np.asfortranarray(study.data + lesion, np.float32)
+        assert realigned(replace(study, data=data), phantom.labels)[1].displacement.max() < 1
 
 
 def ring(thickness):

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import ndimage
 
-from petlut.dpet.segmentation.blur import Blur, Fwhm, along_axes, fwhm_per_axis
+from petlut.dpet.segmentation.blur import FWHM_PER_SIGMA, Blur, Fwhm, along_axes, fwhm_per_axis
 from petlut.dpet.segmentation.resolution import COLD_DOUBT, STATED_DOUBT, THIN_FLAG, THIN_RECOVERY, guessed
 from petlut.dpet.segmentation.unmix import RegionCurves, fine_blur, numbered, recoveries, region_curves
 from petlut.dpet.study.dynamic_image import Study
@@ -19,7 +20,9 @@ MOST_DOUBT = 0.1
 """A region is flagged if partial volume leaves the second half of its curve in doubt by more than this."""
 MOST_OFFSET = 0.25
 """All are flagged if the labels lie off the image by more than this share of the resolution."""
-# The offset is measured only if the labels hold this share of the activity, since the rest would pull on it.
+LEAST_WIDTH_RATIO, MOST_WIDTH_RATIO = 0.75, 1.4
+"""All are flagged, too, if the blur that the image shows, over the stated one, is outside these."""
+# These two are measured only if the labels hold this share of the activity, as the rest would pull on them.
 _LEAST_LABELLED = 0.7
 _TISSUE_SHARE = 0.25
 _HEAD_MM = 100.0
@@ -38,9 +41,7 @@ def measure_regions(
 ) -> tuple[Study, Tacs]:
     """Plain means, or with `fwhm` curves unmixed through the blur. The study comes back realigned."""
     regions = load_labels(labels, study, names=names, fine=fwhm is not None)
-    parts = np.floor_divide(regions.data.shape, study.shape)
-    central = regions.data[tuple(slice(n // 2, None, n) for n in parts)]
-    study, motion = realigned(study, central, not keep_motion)
+    study, motion = realigned(study, regions.data, not keep_motion)
     found = region_curves(study.data, regions.data, study.spacing.tolist(), fwhm, study.valid)
     pieces = numbered(regions.data, found.labels)
     shifts, flags = (
@@ -110,28 +111,43 @@ def _of_unmixed(study: Study, pieces: np.ndarray, found: RegionCurves, fwhm: Fwh
     shifts = [_SPILL_PER_WIDTH * STATED_DOUBT * (found.curves - means), cold]
     dim = found.curves @ _late(study) < study.mean_curve() @ _late(study)
     doubtful = _in_doubt(study, found.curves, shifts)
-    offset = _offset(study, pieces, found, fwhm)
-    off = [f"labels lie {offset:.1f} mm off the image"] * bool(
-        offset > MOST_OFFSET * fwhm_per_axis(fwhm).mean()
-    )
+    offset, ratio = _mismatch(study, pieces, found.curves, means, fwhm)
+    off = []
+    if offset > MOST_OFFSET * fwhm_per_axis(fwhm).mean():
+        off = [f"labels lie {offset:.1f} mm off the image"]
+    elif not LEAST_WIDTH_RATIO <= ratio <= MOST_WIDTH_RATIO:
+        off = [f"the image is {'more blurred' if ratio > 1 else 'sharper'} than --fwhm says"]
     causes = np.where(dim, SPILL_FLAG, "too small for this resolution").tolist()
     return shifts, [off + [cause] * bool(each) for cause, each in zip(causes, doubtful, strict=True)]
 
 
-def _offset(study: Study, pieces: np.ndarray, found: RegionCurves, fwhm: Fwhm) -> float:
-    """How far, in mm, a small shift and turn would move the regions' blurred picture to match the image."""
+def _mismatch(
+    study: Study, pieces: np.ndarray, curves: np.ndarray, means: np.ndarray, fwhm: Fwhm
+) -> tuple[float, float]:
+    """What would make the regions' blurred picture match the image, to first order.
+
+    That is the size in mm of a small shift and turn, and the factor on the width of the blur.
+    """
     weights, parts = _late(study), np.floor_divide(pieces.shape, study.shape)
-    image, levels = study.data @ weights, np.append(0, found.curves @ weights).astype(np.float32)
-    picture = along_axes(fine_blur(pieces.shape, parts, study.spacing.tolist(), fwhm), levels[pieces])
+    image, blur = study.data @ weights, fine_blur(pieces.shape, parts, study.spacing.tolist(), fwhm)
+    # Another width would change the regions' levels too, along the way that unmixing took them.
+    picture, unmixing = (
+        along_axes(blur, np.append(0, each @ weights).astype(np.float32)[pieces])
+        for each in (curves, curves - means)
+    )
     where = study.valid & (picture > _TISSUE_SHARE * np.average(picture, weights=abs(picture) + 1e-30))
     if picture[study.valid].sum() < _LEAST_LABELLED * image[study.valid].sum() or not where.any():
-        return 0.0
+        return 0.0, 1.0
     arms = np.argwhere(where) * study.spacing
     arms -= arms.mean(axis=0)
-    slopes = np.zeros_like(arms)
+    slopes, widening = np.zeros_like(arms), np.zeros(len(arms))
+    sigmas = fwhm_per_axis(fwhm) / FWHM_PER_SIGMA / study.spacing
     for axis in np.flatnonzero(np.array(study.shape) > 2).tolist():
         slopes[:, axis] = np.gradient(picture, study.spacing[axis], axis=axis)[where]
+        widening += sigmas[axis] ** 2 * ndimage.correlate1d(picture, [1, -2, 1], axis)[where]
+    level = picture[where, None]
     # The last three columns let the tissue be uneven from one side to the other.
-    columns = [slopes, np.cross(arms, slopes), picture[where, None], arms * picture[where, None] / _HEAD_MM]
-    numbers = np.linalg.lstsq(np.hstack(columns), image[where], rcond=1e-4)[0]
-    return float(np.sqrt(np.mean(np.sum((numbers[:3] + np.cross(numbers[3:6], arms)) ** 2, axis=1))))
+    columns = [slopes, np.cross(arms, slopes), widening[:, None], unmixing[where, None], level]
+    numbers = np.linalg.lstsq(np.hstack([*columns, arms * level / _HEAD_MM]), image[where], rcond=1e-4)[0]
+    offset = np.sqrt(np.mean(np.sum((numbers[:3] + np.cross(numbers[3:6], arms)) ** 2, axis=1)))
+    return float(offset), float(np.exp(numbers[6].clip(-1, 1)))
