@@ -9,10 +9,10 @@ from importlib import metadata, util
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from petlut.calibration.model.board_image import image_for
+from petlut.calibration.model.board_image import images_for
 from petlut.calibration.result import Calibration
 from petlut.contract.image import BlockImage
-from petlut.contract.slots import ERASED
+from petlut.contract.slots import ERASED, SECTOR
 from petlut.support.errors import InputError, PetlutError
 from petlut.support.files import PathLike, write_atomically
 from petlut_fpga.config import Config, named
@@ -73,7 +73,7 @@ def build_bitstream(
         raise InputError(
             f"A board has no processor to drive {config.control}. Use `petlut gateware verilog`."
         )
-    images = [image_for(table, config.description, force=force) for table in tables]
+    images = images_for(tables, config.description, force=force)
     require_room(config, images)
     if (clock_mhz := config.clock_hz / 1e6) not in kind.clocks_mhz:
         choices = ", ".join(map(str, kind.clocks_mhz))
@@ -92,10 +92,10 @@ def build_bitstream(
                 packer, *arguments = kind.packing.split()
                 run_tool(_placer(kind), packer, arguments, folder)
                 kind.check(netlist, folder)
-                write_atomically(output / _NETLIST, (folder / _NETLIST).read_bytes())
                 bitstream = (folder / kind.bitstream).read_bytes()
                 slotted = () if kind.bakes_tables else images
                 write_atomically(output / kind.bitstream, with_slots(bitstream, config, slotted))
+                write_atomically(output / _NETLIST, (folder / _NETLIST).read_bytes())
                 break
             log.info("Seed %d reached only %.1f MHz", seed, fmax_mhz)
 
@@ -169,6 +169,12 @@ def _place_and_route(
 def with_slots(bitstream: bytes, config: Config, images: Sequence[BlockImage]) -> bytes:
     """A flash image: `bitstream`, then each block's table in its first slot, and its second slot erased."""
     slots, contents = config.slots, bitstream
+    if config.flash_base is not None and config.flash_base < len(bitstream):
+        raise InputError(
+            f"The tables' slots would start at {config.flash_base:#x}, inside the bitstream, so storing a "
+            f"table would erase it. Give a --flash-base of {len(bitstream) + -len(bitstream) % SECTOR:#x} "
+            "or more."
+        )
     for block, image in enumerate(images):
         contents = contents.ljust(slots.address(block, 0), ERASED)
         contents += slots.encode(image, 1).ljust(2 * slots.size, ERASED)

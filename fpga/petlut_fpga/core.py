@@ -6,9 +6,10 @@ from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from petlut.calibration.driver import c_header, is_core_header
-from petlut.calibration.model.board_image import image_for
+from petlut.calibration.model.board_image import images_for
 from petlut.calibration.result import Calibration
 from petlut.contract.image import BlockImage
 from petlut.contract.readout import COORD_BITS
@@ -51,16 +52,17 @@ def write_verilog(
         )
     own: dict[str, Any] = {"readout": tables[0].readout} if tables else {}
     config = replace(config or named("core"), **own | (_sizes(tables) if as_rom else {}) | changes)
-    images = [image_for(table, config.description, force=force) for table in tables]
+    images = images_for(tables, config.description, force=force)
     require_room(config, images)
     if as_rom:
         config = replace(config, saturation=any(image.bend for image in images))
     core = RomCore(config, images) if as_rom else FrontEnd(config, images)
 
-    text, files = verilog.convert(core, module, f"{module}_bank" if mem else None)
+    stem = _mem_stem(module, target)
+    text, files = verilog.convert(core, module, stem if mem else None)
     lines = _heading(module, config, core, images)
     if files:
-        lines.append(f"Its tables are in {len(files)} files, {module}_bank_*.mem; add them to your project.")
+        lines.append(f"Its tables are in {len(files)} files, {stem}_*.mem; add them to your project.")
     if config.control == "axi-lite":
         header = target.with_suffix(".h")
         if header.exists() and not is_core_header(header):
@@ -73,6 +75,12 @@ def write_verilog(
     return "\n".join(lines)
 
 
+def _mem_stem(module: str, target: Path) -> str:
+    """Cores must not read one another's tables. In one folder their files differ, and in one design their
+    modules, so both are in the name."""
+    return f"{module}_bank" if target.stem == module else f"{module}-{quote(target.stem)}_bank"
+
+
 def _heading(
     module: str, config: Config, core: RomCore | FrontEnd, images: Sequence[BlockImage]
 ) -> list[str]:
@@ -83,7 +91,7 @@ def _heading(
         f"Module {module}: the {kind} of petlut {metadata.version('petlut')}; see its docs/gateware.md.",
         f"{config.adc_bits} ADC bits, {config.coord_bits} coordinate bits, {crystals} crystals, "
         f"{config.blocks} block(s), {config.tag_bits} tag bits, {config.readout}.",
-        f"One event a clock, with a latency of {core.latency} clocks.",
+        f"One event {'at a time' if config.serial else 'a clock'}, with a latency of {core.latency} clocks.",
     ]
     if not as_rom and config.control == "uart":
         lines.append(f"The UART runs at {config.baud} baud if clk is {config.clock_hz / 1e6:g} MHz.")

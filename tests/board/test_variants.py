@@ -40,6 +40,12 @@ def test_a_table_is_projected_with_a_word_or_refused(table, caplog):
         image_for(with_island(table, x, y, 2), BOUNDARIES)
 
 
+def test_a_table_without_a_flood_is_judged_by_its_area(table):
+    blind = replace(with_island(table, 2, 2, 4), flood=np.zeros_like(table.flood))
+    with pytest.raises(petlut.InputError, match=r"0\.024% of its area.*--flood"):
+        image_for(blind, BOUNDARIES)
+
+
 def test_gateware_that_cannot_correct_saturation_refuses_a_table_that_needs_it(table):
     older = replace(named("virtual").description, features=Feature.FLASH)
     assert image_for(table, older).bend == 0

@@ -68,7 +68,7 @@ def convert(component: wiring.Component, name: str = "petlut", mem_stem: str | N
         files: dict[str, str] = {}
         endings = {}
         for title, module in modules.items():
-            stem = mem_stem and mem_stem + title.removeprefix(name).replace("_pipeline_banks", "")
+            stem = mem_stem and mem_stem + _brief(title.removeprefix(name))
             endings[title] = "".join(_memory_statements(module, stem, files))
             _match_widths(module)
             _keep_attributes(module, synchronises=title.endswith("_synchronizer"))
@@ -77,6 +77,11 @@ def convert(component: wiring.Component, name: str = "petlut", mem_stem: str | N
         text = (folder / "design.v").read_text()
     ended = r"^(module (\w+)\(.*?)^endmodule"
     return Verilog(re.sub(ended, lambda m: f"{m[1]}{endings[m[2]]}endmodule", text, flags=re.S | re.M), files)
+
+
+def _brief(path: str) -> str:
+    """A memory's place in the hierarchy, without the levels that tell none from another."""
+    return re.sub(r"_(pipeline_banks|ram|cells|part)(?=_|$)", "", path)
 
 
 def _port_names(modules: dict[str, Netlist]) -> dict[str, str]:
@@ -143,7 +148,10 @@ def _match_widths(module: Netlist) -> None:
         elif cell["type"] in _AS_WIDE_AS_RESULT:
             _resize(cell, "AB", len(nets["Y"]))
         elif cell["type"] in _COMPARISONS:
-            _resize(cell, "AB", max(len(nets["A"]), len(nets["B"])))
+            width = max(len(nets["A"]), len(nets["B"]))
+            # A linter objects to a limit that no value of its width can exceed.
+            at_limit = cell["type"] in ("$le", "$gt") and nets["B"] == ["1"] * width
+            _resize(cell, "AB", width + at_limit)
 
 
 def _resize(cell: Cell, ports: str, width: int) -> None:
@@ -173,7 +181,7 @@ def _memory_statements(module: Netlist, stem: str | None, files: dict[str, str])
         else:
             words = [int(bits[end - width : end], 2) for end in range(len(bits), 0, -width)]
             if stem and BAKED in cell["attributes"]:
-                file = re.sub(r"_(ram|cells|part)(?=[_.])", "", f"{stem}_{name}.mem")
+                file = f"{stem}{_brief(f'_{name}')}.mem"
                 files[file] = "".join(f"{word:0{-(-width // 4)}x}\n" for word in words)
                 yield f'  initial $readmemh("{file}", {name}, 0, {depth - 1});\n'
             else:

@@ -130,8 +130,8 @@ def _require_crystals(layout: Layout, crystals: int) -> None:
         )
 
 
-def _readout_regions(layout: Layout, readout: Readout) -> dict[str, ArrayLike]:
-    """All zeros mean no pedestals, and the order ABCD."""
+def require_readout(layout: Layout, readout: Readout) -> None:
+    """Refuse a readout whose events a board of `layout` would place differently."""
     if (circuit := Circuit.of(readout)) != layout.circuit:
         own = "other places for its sensors" if str(circuit) == str(layout.circuit) else layout.circuit
         raise InputError(
@@ -143,6 +143,11 @@ def _readout_regions(layout: Layout, readout: Readout) -> dict[str, ArrayLike]:
             f"The table was made from {readout.adc_bits}-bit charges, but the board takes "
             f"{layout.adc_bits} bits. Use gateware built for {readout.adc_bits} ADC bits."
         )
+
+
+def _readout_regions(layout: Layout, readout: Readout) -> dict[str, ArrayLike]:
+    """All zeros mean no pedestals, and the order ABCD."""
+    require_readout(layout, readout)
     regions: dict[str, ArrayLike] = dict(zip(layout.pedestals, readout.pedestals, strict=True))
     if layout.has_corners:
         regions["corners"] = sum((source ^ k) << 2 * k for k, source in enumerate(readout.inputs))

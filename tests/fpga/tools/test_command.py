@@ -12,6 +12,7 @@ import pytest
 
 import petlut
 from petlut.calibration.driver import export_for_core
+from petlut.calibration.gate import UnderReviewError
 from petlut.calibration.model.board_image import image_for
 from petlut.calibration.model.energy import Energy
 from petlut.calibration.result import Status
@@ -106,6 +107,7 @@ def test_the_manual_states_each_latency(name):
         ("verilog --mem", "no table"),
         ("verilog --table block.plut --max-grid 5x8", "6x6 crystals, but the board holds 5x8"),
         ("verilog --table block.plut --readout xy", "built with the xy readout"),
+        ("verilog --table block.plut --readout xy --max-grid 5x8", "built with the xy readout"),
         ("verilog --table missing.plut", "missing.plut"),
         ("verilog --table block.plut --max-crystals 32", "36 crystals"),
         ("verilog --table block.plut --adc-bits 10", "12-bit"),
@@ -134,6 +136,19 @@ def test_a_table_under_review_is_not_baked(cli, table, tmp_path):
     assert not (tmp_path / "petlut.v").exists()
 
 
+def test_a_refusal_says_which_of_several_tables_it_means(table, tmp_path):
+    doubted = replace(table, status=Status.REVIEW, reason="Row 2 is in doubt")
+    with pytest.raises(UnderReviewError, match="Block 1: The table is under review"):
+        write_verilog(tmp_path / "petlut.v", [table, doubted, table])
+
+
+def test_slots_may_not_lie_inside_the_bitstream():
+    config = replace(CONFIGS["icebreaker"], flash_base=0x1000)
+    assert with_slots(bytes(0x1000), config, []) == bytes(0x1000)
+    with pytest.raises(petlut.InputError, match="--flash-base of 0x2000 or more"):
+        with_slots(bytes(0x1001), config, [])
+
+
 def test_a_flash_image_replaces_any_stored_table(table):
     config = CONFIGS["icebreaker"]
     image, slots = image_for(table, config.description), config.slots
@@ -156,6 +171,18 @@ def test_tables_in_mem_files_give_the_same_answers(cli, table, table_file, tmp_p
     write_verilog(tmp_path / "petlut.v", [other], max_grid="8x8", mem=True)
     (tmp_path / "petlut.v").write_text(first)
     assert manuals_bench(tmp_path) == modelled(other) != modelled(table)
+
+    # Another core in the same folder has files of its own.
+    write_verilog(tmp_path / 'ram "2".v', [table], max_grid="8x8", mem=True)
+    assert manuals_bench(tmp_path) == modelled(other)
+    (tmp_path / 'ram "2".v').rename(tmp_path / "petlut.v")
+    assert manuals_bench(tmp_path) == modelled(table)
+
+
+def test_a_core_that_searches_slowly_says_so_and_passes_the_linter(tmp_path):
+    heading = write_verilog(tmp_path / "petlut.v", config=CONFIGS["icebreaker"], max_grid="16x16")
+    assert "One event at a time" in heading
+    subprocess.run(["verilator", "--lint-only", "petlut.v"], cwd=tmp_path, check=True)
 
 
 def test_the_core_keeps_its_parts_and_marks_its_synchroniser(cli, tmp_path):

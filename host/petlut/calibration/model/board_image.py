@@ -1,6 +1,7 @@
 """From a calibration to the image that one kind of board needs."""
 
 import logging
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,9 +9,9 @@ from numpy.typing import NDArray
 
 from petlut.calibration import gate
 from petlut.contract import boundaries
-from petlut.contract.image import BlockImage
+from petlut.contract.image import BlockImage, require_readout
 from petlut.contract.protocol import Description, Feature
-from petlut.support.errors import InputError
+from petlut.support.errors import InputError, PetlutError
 
 if TYPE_CHECKING:  # reading a board back needs none of the calibrator's libraries
     from petlut.calibration.result import Calibration
@@ -26,6 +27,7 @@ def image_for(table: "Calibration", board: Description, *, force: bool = False) 
     A table that the board cannot hold or honour is refused, and so is one under review, unless `force`.
     """
     ids = gate.admit(table, board.coord_bits, force=force)
+    require_readout(board.layout, table.readout)  # first, since more room would not help such a table
     if board.max_grid:
         ids = _as_boundaries(table, ids, board.max_grid)
     elif (crystals := len(table.centres)) > board.max_crystals:
@@ -51,6 +53,21 @@ def image_for(table: "Calibration", board: Description, *, force: bool = False) 
     return image
 
 
+def images_for(
+    tables: "Sequence[Calibration]", board: Description, *, force: bool = False
+) -> list[BlockImage]:
+    """The images of blocks 0 and up. Among several tables, a refusal says whose it is."""
+    images = []
+    for block, table in enumerate(tables):
+        try:
+            images.append(image_for(table, board, force=force))
+        except PetlutError as error:
+            if len(tables) == 1:
+                raise
+            raise type(error)(f"Block {block}: {error}") from error
+    return images
+
+
 def _as_boundaries(
     table: "Calibration", ids: NDArray[np.uint16], most: boundaries.Grid
 ) -> NDArray[np.uint16]:
@@ -63,11 +80,14 @@ def _as_boundaries(
             "Use gateware built with a larger --max-grid."
         )
     projected, bins, moved = boundaries.project(ids, columns, table.flood)
-    change = f"{bins:,} of its {ids.size:,} bins, with {100 * moved:.2g}% of its counts"
+    counted = table.flood.any()
+    whole = "its counts" if counted else "its area"
+    change = f"{bins:,} of its {ids.size:,} bins, with {100 * moved:.2g}% of {whole}"
     if moved >= boundaries.MOST_MOVED:
+        advice = "" if counted else " Or import the table with --flood, so that empty bins do not count."
         raise InputError(
             f"The board keeps a table as boundaries, which would give other crystals to {change}; the limit "
-            f"is {boundaries.MOST_MOVED:.2%}. {_PLAIN}"
+            f"is {boundaries.MOST_MOVED:.2%}. {_PLAIN}{advice}"
         )
     if bins:
         gate.require_every_crystal(table, projected)
