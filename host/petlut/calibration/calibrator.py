@@ -93,9 +93,16 @@ def _doubts(flood: NDArray[np.float32], survey: Survey, best: search.Candidate, 
 def _lattice_of(flood: NDArray[np.float32], grid: Grid | None, like: Calibration | None) -> Lattice:
     if grid is not None:
         return Lattice.of(grid)
-    if found := like.lattice if like else read_grid(flood).lattice:
-        return found
-    raise UnclearGridError("The flood does not clearly show its rows and columns. Give them with --grid.")
+    if like:
+        return like.lattice
+    if not (found := read_grid(flood).lattice):
+        raise UnclearGridError("The flood does not clearly show its rows and columns. Give them with --grid.")
+    if any(abs(rows - cols) == 1 for rows, cols in found.layers):
+        raise UnclearGridError(
+            f"The flood shows {found} crystals, and so would a square block with a dark edge line. "
+            "Give the rows and columns with --grid."
+        )
+    return found
 
 
 def calibrate(

@@ -7,8 +7,10 @@ import pytest
 from scipy import ndimage
 
 import petlut
+from petlut.calibration.numbering.cleaning import checked_flood, prepare
 from petlut.calibration.numbering.grids import UnclearGridError
 from petlut.calibration.numbering.ordering import by_order
+from petlut.calibration.numbering.starts import Survey
 from petlut_sim.detector import make_block
 from petlut_sim.families import FAMILIES
 
@@ -113,6 +115,7 @@ def test_the_grid_is_asked_for_where_a_line_may_be_two_or_dark(tubes):
     for flood in (
         bright.flood(200_000),
         dark.flood(200_000),
+        killed(block, range(8)).flood(200_000),
         np.random.default_rng(0).poisson(20, (128, 128)),
     ):
         with pytest.raises(UnclearGridError, match="--grid"):
@@ -189,3 +192,16 @@ def test_one_pin_renumbers_a_block_whose_dark_row_was_put_at_the_wrong_edge(tube
         flood, like=wrong, corrections=petlut.Corrections({27: tuple(block.centres()[27])})
     )
     assert (len(misnumbered(wrong, block)), misnumbered(mended, block)) == (56, [])
+
+
+def test_a_start_that_the_gap_of_a_dead_crystal_has_kinked_is_not_the_first():
+    for seed in (0, 2, 7):
+        block = make_block(replace(FAMILIES["sipm8"], dead=3), seed)
+        survey = Survey(prepare(checked_flood(block.flood(40_000)), block.lattice))
+        start = survey.image.to_flood(next(survey.starts()))
+        assert np.abs(start - block.centres())[block.live].max() < 2, seed
+
+
+def test_a_coarse_grid_does_not_hide_a_fine_lattice():
+    result = petlut.calibrate(make_block("lso13", 1).flood(100_000), "2x2")
+    assert result.status == "review" and "The flood shows about 169 peaks, not 4." in result.reason

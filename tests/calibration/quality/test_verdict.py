@@ -108,6 +108,11 @@ def test_a_pin_on_no_peak_is_named():
     assert found == "No peak lies at the pin of crystal 27."
 
 
+def test_a_pin_that_bends_the_lattice_is_named():
+    found = doubts(planted((24, X, 5)), corrections=petlut.Corrections({24: (5, 72)}))
+    assert "The lattice is out of shape at the pin of crystal 24." in found
+
+
 def test_a_gap_that_could_as_well_lie_elsewhere_is_named():
     row = np.arange(1, 8)
     halfway = planted((0, WEIGHT, 0.01), (row, X, 16 + PITCH * row), (0, X, 16))
@@ -173,5 +178,5 @@ def test_uneven_gaps_alone_do_not_speak_against_a_grid():
 def test_a_dark_line_beside_a_crowded_edge_is_not_read_as_a_smaller_grid():
     rows = np.cumsum([20, 11, 16, 18, 18, 18, 17, 11])
     flood = flood_of(planted((slice(None), Y, rows[LATTICE.row]))[LATTICE.row != 6])
-    with pytest.raises(petlut.UnclearGridError):
+    with pytest.raises(petlut.UnclearGridError, match="does not clearly show"):
         petlut.calibrate(flood)

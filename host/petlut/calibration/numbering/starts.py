@@ -23,6 +23,7 @@ _FITS_TRIED = 3
 _MISFITS_TRIED = 2
 _LEAST_GROWN = 0.6  # of the grid's rows and columns, for a lattice to be stretched to it
 _ABOUT_AS_MANY = 0.2  # by how much the peaks may differ in number from the crystals
+_KINKED = 2.0  # roughness; that of a true lattice is about 1 or less
 _SAME_START = 0.05  # pitches
 
 
@@ -68,14 +69,26 @@ class Survey:
 
     def starts(self) -> Iterator[Floats]:
         """Each differs from those before it."""
-        ordered = self._by_order()
-        first, later = (ordered, ()) if self.image.sharp else ((), ordered)
+        if self.image.sharp:
+            from_peaks = self._smooth_first(chain(self._by_order(), self._whole(), self._mended()))
+        else:
+            from_peaks = chain(self._whole(), self._mended(), self._by_order())
         tried: list[Floats] = []
         near = _SAME_START * self.image.pitch
-        for start in chain(first, self._whole(), self._mended(), later, self._even()):
+        for start in chain(from_peaks, self._even()):
             if not any((np.abs(start - each) < near).all() for each in tried):
                 tried.append(start)
                 yield start
+
+    def _smooth_first(self, starts: Iterator[Floats]) -> Iterator[Floats]:
+        """The fit cannot move a crystal from one sharp peak to another, so a kinked start stays kinked."""
+        kinked = []
+        for start in starts:
+            if prior.roughness(self.lattice, start / self.image.pitch) < _KINKED:
+                yield start
+            else:
+                kinked.append(start)
+        yield from kinked
 
     def _whole(self) -> Iterator[Floats]:
         """Lattices that grew to the grid's size."""

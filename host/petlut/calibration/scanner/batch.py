@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from petlut.calibration.model.lattice import Lattice
 from petlut.calibration.model.table_file import load_table
@@ -105,6 +105,19 @@ class Batch:
             row = BlockRow(job.block, Status.FAILED, explain(error) + kept, source=source)
             return _Outcome(row, grid_open=isinstance(error, UnclearGridError))
 
+    def _voted(self, grid: Lattice) -> Self:
+        settings = replace(self.settings, recipe=replace(self.settings.recipe, grid=grid))
+        return replace(self, settings=settings, grid_voted=True)
+
+    def _alone(self, job: Job) -> _Outcome:
+        try:
+            return self.update(job, claim=True)
+        except UnclearGridError:
+            if not (usual := usual_grid(self.folder.rows_but({job.block}))):
+                raise
+        _log.info("%s: taken to be %s, as most blocks are.", job.block, usual)
+        return self._voted(usual).update(job, claim=True)
+
     def _with_sisters(self, work: tuple[Job, list[str]]) -> _Outcome | None:
         job, sisters = work
         with suppress(PetlutError, OSError):  # the block then stays in doubt
@@ -137,10 +150,8 @@ class Batch:
                 for job, each in zip(jobs, outcomes, strict=True)
                 if each.grid_open and (not each.row.grid or lacks_an_edge(Lattice.of(each.row.grid), usual))
             ]
-            settings = replace(self.settings, recipe=replace(self.settings.recipe, grid=usual))
-            voted = replace(self, settings=settings, grid_voted=True)
             record(
-                run_all("Regridding", voted.attempt, outvoted, cores),
+                run_all("Regridding", self._voted(usual).attempt, outvoted, cores),
                 f"taken to be {usual}, as most blocks are",
             )
         rows = [each.row for each in by_block.values()]
@@ -227,9 +238,7 @@ class Batch:
             )
             for name, source, table in zip(names, sources, likes, strict=True)
         ]
-        outcomes = (
-            [self.update(jobs[0], claim=True)] if alone else run_all("Calibrating", self.attempt, jobs, cores)
-        )
+        outcomes = [self._alone(jobs[0])] if alone else run_all("Calibrating", self.attempt, jobs, cores)
         outcomes = self._consulted(jobs, outcomes, cores)
         blocks = [outcome.row.block for outcome in outcomes]
         if renamed := [(s.path, block) for s, block in zip(sources, blocks, strict=True) if block != s.stem]:
