@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from petlut.calibration.driver import c_header, is_core_header
+from petlut.calibration.exchange.driver import c_header, is_core_header
 from petlut.calibration.model.board_image import images_for
 from petlut.calibration.result import Calibration
 from petlut.contract.image import BlockImage

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from petlut.calibration.apply import apply
+from petlut.calibration.exchange.apply import apply
 from petlut.calibration.model.table_file import save_table
 from petlut.calibration.recording import calibrate_events
 from petlut_sim.detector import make_block

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from petlut.calibration.apply import apply
+from petlut.calibration.exchange.apply import apply
 from petlut.calibration.recording import calibrate_events
 from petlut.contract.readout import Readout
 from petlut.support.errors import InputError

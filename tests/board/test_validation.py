@@ -7,7 +7,7 @@ import petlut
 from petlut.board.clustering import ClusterCheck
 from petlut.board.flashing import flash, flash_image
 from petlut.board.validation import validate
-from petlut.calibration.importing import import_table, table_of_image
+from petlut.calibration.exchange.importing import import_table, table_of_image
 from petlut.calibration.model.board_image import image_for
 from petlut_sim.detector import make_block
 from petlut_sim.families import FAMILIES

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from petlut.calibration import gate
-from petlut.calibration.cells import resampled
+from petlut.calibration.model.cells import resampled
 from petlut.calibration.result import Calibration
 from petlut.contract import energy, rom
 from petlut.contract.readout import checked_bits

@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     # Arrow's own allocator keeps some 60 MB that it has freed, and is no faster here.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    from petlut.calibration.apply import apply_to_file
+    from petlut.calibration.exchange.apply import apply_to_file
 
     widths = {"bits": args.bits, "adc_bits": args.adc_bits}
     done = apply_to_file(args.tables, args.events, args.output, options=options.input_options(args), **widths)

@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from petlut.calibration.comparison import compare_tables
+    from petlut.calibration.exchange.comparison import compare_tables
     from petlut.calibration.model.table_file import load_table
     from petlut.formats.luts import SHEETS, WRITERS
 

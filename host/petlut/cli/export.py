@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
 
     table = load_table(args.table)
     if args.core:
-        from petlut.calibration.driver import export_for_core
+        from petlut.calibration.exchange.driver import export_for_core
         from petlut.formats.luts import refuse_to_replace_data
 
         refuse_to_replace_data(args.output, table.provenance.source, only_counts=True)
@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _scanner(args: argparse.Namespace) -> int:
-    from petlut.calibration.listing import export_scanner
+    from petlut.calibration.exchange.listing import export_scanner
 
     if args.bits is not None or table_files.layout(args):
         raise InputError("A folder's list of crystals has no --bits and no layout. Leave those options out.")

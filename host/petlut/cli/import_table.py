@@ -49,7 +49,7 @@ def _flood(path: Path, reading: InputOptions) -> "ArrayLike | Recording":
 
 
 def run(args: argparse.Namespace) -> int:
-    from petlut.calibration.importing import import_table
+    from petlut.calibration.exchange.importing import import_table
     from petlut.formats.floods.acquired import readout_of
 
     ports.check_output(args.output, (".plut",))

@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
         write_lut(args.output, image.table)
         print(f"Table of block {args.block}: {args.output}")
     else:
-        from petlut.calibration.importing import table_of_image
+        from petlut.calibration.exchange.importing import table_of_image
 
         table_files.save(table := table_of_image(image, args.grid), args.output)
         print(f"Table of block {args.block}, {table.lattice} crystals: {args.output}")

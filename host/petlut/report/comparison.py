@@ -5,8 +5,8 @@ from contextlib import suppress
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from petlut.calibration.cells import NONE, resampled
-from petlut.calibration.comparison import Comparison
+from petlut.calibration.exchange.comparison import Comparison
+from petlut.calibration.model.cells import NONE, resampled
 from petlut.support.errors import InputError
 from petlut.support.files import PathLike, replacing
 

@@ -17,7 +17,7 @@ from cocotb.task import bridge, resume
 from cocotbext.axi import AxiLiteBus, AxiLiteMaster, AxiResp, AxiStreamBus, AxiStreamSink, AxiStreamSource
 from numpy.typing import NDArray
 
-from petlut.calibration.driver import c_header
+from petlut.calibration.exchange.driver import c_header
 from petlut.contract.image import BlockImage
 from petlut.contract.protocol import Collect, Holding, ReplyStatus
 from petlut.contract.registers import BUSY, Register, driver_words

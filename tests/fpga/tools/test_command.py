@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import petlut
-from petlut.calibration.driver import export_for_core
+from petlut.calibration.exchange.driver import export_for_core
 from petlut.calibration.gate import UnderReviewError
 from petlut.calibration.model.board_image import image_for
 from petlut.calibration.model.energy import Energy

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import petlut
-from petlut.calibration.cells import likeliest_lattice
-from petlut.calibration.comparison import compare_tables
+from petlut.calibration.exchange.comparison import compare_tables
+from petlut.calibration.exchange.importing import import_table
 from petlut.calibration.export import export_table
 from petlut.calibration.gate import admit
-from petlut.calibration.importing import import_table
+from petlut.calibration.model.cells import likeliest_lattice
 from petlut.calibration.model.lattice import Lattice
 from petlut.formats.layout import MIRRORS, TableLayout
 from petlut_sim.detector import make_block

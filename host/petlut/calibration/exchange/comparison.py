@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from petlut.calibration.cells import NONE, in_words, numbers, resampled
+from petlut.calibration.model.cells import NONE, in_words, numbers, resampled
 from petlut.calibration.model.lattice import Ids, Lattice
 from petlut.calibration.result import Calibration
 from petlut.formats.layout import MIRRORS, TableLayout

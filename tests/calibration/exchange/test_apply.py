@@ -7,7 +7,7 @@ import pytest
 from pyarrow import parquet
 
 import petlut
-from petlut.calibration.apply import apply, apply_to_file
+from petlut.calibration.exchange.apply import apply, apply_to_file
 from petlut.calibration.model.energy import Energy
 from petlut.calibration.model.imported import Imported
 from petlut.calibration.result import Status

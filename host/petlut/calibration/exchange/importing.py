@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from petlut.calibration import cells as bare
-from petlut.calibration.cells import NONE
-from petlut.calibration.comparison import compare_tables
+from petlut.calibration.exchange.comparison import compare_tables
 from petlut.calibration.methods import DEFAULT_METHOD
+from petlut.calibration.model import cells as bare
+from petlut.calibration.model.cells import NONE
 from petlut.calibration.model.energy import Energy
 from petlut.calibration.model.imported import Imported
 from petlut.calibration.model.lattice import Grid, Ids, Lattice
