@@ -1,8 +1,16 @@
 """Kinds of simulated block, from textbook to as awkward as measured ones."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from petlut.calibration.model.lattice import Grid, Lattice
+if TYPE_CHECKING:
+    from petlut.calibration.model.lattice import Grid, Lattice
+
+
+def _lattice(grid: "Grid | tuple[tuple[int, int], ...]") -> "Lattice":
+    from petlut.calibration.model.lattice import Lattice  # `--help` lists the families, and loads no NumPy
+
+    return Lattice.of(grid)
 
 
 @dataclass(frozen=True)
@@ -43,12 +51,12 @@ class Family:
     light_spread: tuple[float, float] = (0.15, 0.3)  # least and most, in SiPM pitches
 
     @property
-    def lattice(self) -> Lattice:
-        return Lattice((self.grid, self.second_layer) if self.second_layer else (self.grid,))
+    def lattice(self) -> "Lattice":
+        return _lattice((self.grid, self.second_layer) if self.second_layer else (self.grid,))
 
-    def with_grid(self, grid: Grid) -> "Family":
+    def with_grid(self, grid: "Grid") -> "Family":
         """The same look with other crystals: light and counts are scaled to keep the contrast."""
-        lattice = Lattice.of(grid)
+        lattice = _lattice(grid)
         share = lattice.size / self.lattice.size
         finer = 1 if self.crystals_per_sensor else max(*lattice.span, 4) / max(self.lattice.span)
         return replace(
