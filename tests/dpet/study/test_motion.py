@@ -52,7 +52,7 @@ def test_frames_return_to_the_pose_of_the_seeds(still, size, moved):
 
 def test_fine_labels_choose_the_pose_that_they_were_drawn_in(still, tmp_path):
     phantom, study = still
-    steps = -2.0 * (np.arange(46) >= 38)
+    steps = -1.5 * (np.arange(46) >= 38)
     pet = replace(phantom, data=shifted(study, steps).data).save(tmp_path)
     result = dpet.fit(
         pet, labels=tmp_path / "anatomy_dseg.nii.gz", model="patlak", blood=tmp_path / BLOOD, fwhm=7
@@ -74,6 +74,14 @@ def test_a_head_that_sinks_and_returns_is_followed(still):
     steps = 2 * np.sin(np.pi * study.frames.mid / study.frames.end[-1])
     poses = realigned(shifted(study, steps), phantom.labels)[1].poses
     assert np.std((2 * poses[:, 1] @ [0, 54, 45, 1] - steps)[study.frames.start >= 1200]) < 0.25
+
+
+def test_the_small_moves_of_a_restless_head_are_followed_too(still):
+    phantom, study = still
+    steps = np.zeros(46)
+    steps[30:] = np.tile([3, 4, 0, 1, -3, -4, 1, 0], 2)
+    poses = realigned(shifted(study, steps), phantom.labels)[1].poses
+    assert np.std((2 * poses[:, 1] @ [0, 54, 45, 1] - steps)[30:]) < 0.25
 
 
 @pytest.mark.parametrize(("edge", "minutes"), [(60, 5), (60, -60), (72, 20)])
