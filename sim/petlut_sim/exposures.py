@@ -28,6 +28,7 @@ _XRAY_KEV = 58
 _BETA_KEV = 593
 _CASCADE = {88: 0.97, 202: 0.7, 307: 0.55}  # lutetium-176's gamma rays, and how often the block stops each
 _FOREIGN = 0.04  # of its background: one of those rays, from a decay in another block
+_SMALL_KEV = 35  # the scale of the deposits that give less light per keV
 _SPARE = 1.5  # a typical crystal fills its nearest input this much more than an even share would
 _LEAST_KEPT = 0.002  # of the events, by the threshold and the gate
 
@@ -43,6 +44,7 @@ class Exposure:
     scattered: float = 0.08  # the share of photons that were deflected on their way
     backscattered: float = 0.04
     escape: float = 0.05  # the share of absorptions from which the K X-ray escapes
+    nonproportional: float = 0.0  # the share of their light that the smallest deposits lack; 0.35 for LYSO
     pile_up: float = 0.01
     edge_light: float = 1.0  # the light of the outermost crystals, over what it would be
     level: float = 0.35  # a typical photopeak's total, over one input's full scale
@@ -94,19 +96,27 @@ def _photons(count: int, exposure: Exposure, rng: np.random.Generator) -> Floats
     return np.asarray(kev - np.where(whole, _XRAY_KEV * (rng.random(count) < exposure.escape), leaving))
 
 
-def _decays(count: int, rng: np.random.Generator) -> Floats:
-    """What each decay of lutetium-176 leaves in the block."""
+def _with_light(kev: Floats, exposure: Exposure) -> Floats:
+    """(N, 2): each deposit, and its light on a scale that is true at 511 keV."""
+    yields = 1 - exposure.nonproportional * np.exp(-np.sqrt(np.r_[kev.clip(0), 511] / _SMALL_KEV))
+    return np.column_stack([kev, kev * yields[:-1] / yields[-1]])
+
+
+def _decays(count: int, exposure: Exposure, rng: np.random.Generator) -> Floats:
+    """(N, 2): what each decay of lutetium-176 leaves in the block, and the light of its several deposits."""
     kinetic = np.linspace(0.5, _BETA_KEV, 600)
     whole = kinetic + 511
     momentum = np.sqrt(whole**2 - 511**2)
     pull = 2 * np.pi * 72 / 137 * whole / momentum  # of the hafnium nucleus, in Fermi's function
     odds = momentum * whole * (_BETA_KEV - kinetic) ** 2 * pull / -np.expm1(-pull)
-    kev = rng.choice(kinetic, count, p=odds / odds.sum())
+    sums = _with_light(rng.choice(kinetic, count, p=odds / odds.sum()), exposure)
     for ray, stopped in _CASCADE.items():
         fate = rng.random(count)
         partly = ray - _deflected(np.full(count, float(ray)), rng)
-        kev += np.where(fate < stopped, ray, np.where(fate < stopped + 0.25 * (1 - stopped), partly, 0))
-    return np.where(rng.random(count) < _FOREIGN, rng.choice([202, 307], count), kev)
+        kev = np.where(fate < stopped, ray, np.where(fate < stopped + 0.25 * (1 - stopped), partly, 0))
+        sums += _with_light(kev, exposure)
+    foreign = rng.random((count, 1)) < _FOREIGN
+    return np.where(foreign, _with_light(rng.choice([202.0, 307.0], count), exposure), sums)
 
 
 class _Detector:
@@ -136,11 +146,12 @@ class _Detector:
         crystal = rng.choice(len(self.response), count, p=block.efficiency / block.efficiency.sum())
         decays = rng.binomial(count, exposure.background) if LINES[exposure.source] else count
         photons = _photons(count - decays, exposure, rng) if decays < count else np.zeros(0)
-        kev = rng.permutation(np.concatenate([_decays(decays, rng), photons]))
+        deposits = np.vstack([_decays(decays, exposure, rng), _with_light(photons, exposure)])
+        kev, glow = deposits[rng.permutation(count)].T
         lost = rng.uniform(0, 0.5, count) * (rng.random(count) < block.family.scatter * (kev > 400))
         own, other = self.response[crystal], self.response[self.beside[crystal, rng.integers(4, size=count)]]
         spread = exposure.resolution / 2.355 * np.sqrt(511 * kev)
-        light = (own + lost[:, None] * (other - own)) * (rng.normal(kev, spread).clip(0) / 511)[:, None]
+        light = (own + lost[:, None] * (other - own)) * (rng.normal(glow, spread).clip(0) / 511)[:, None]
         piled = np.flatnonzero(rng.random(count) < exposure.pile_up)
         light[piled] += rng.random((piled.size, 1)) * light[rng.integers(count, size=piled.size)]
         empty = np.flatnonzero(rng.random(count) < exposure.noise_triggers)

@@ -25,6 +25,8 @@ CASES = {
     "Sodium-22 and background, few events": (Exposure("na22", background=0.3), 300),
     "Germanium-68 and 75% background": (Exposure(background=0.75), 1000),
     "Sodium-22, 30% saturation": (Exposure("na22", saturation=0.3), 1000),
+    "Germanium-68, less light from small deposits": (Exposure(nonproportional=0.35), 1000),
+    "The same, and 50% background": (Exposure(background=0.5, nonproportional=0.35), 1000),
 }
 
 

@@ -122,6 +122,7 @@ def exposed(exposure, seed, block=LYSO, gain=1.0):
         (Exposure("lu176"), "lu176", {"source": "lu176"}),
         (Exposure("na22", background=0.3), "lu176", {}),
         (Exposure("na22", saturation=0.3), "lu176", {"photopeak_only": True}),
+        (Exposure(background=0.6, nonproportional=0.7), "lu176", {}),
         (Exposure("co60", level=0.2), "co60", {}),
         (Exposure("cs137"), "na22", {"source": "cs137"}),
     ],

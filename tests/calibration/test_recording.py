@@ -8,6 +8,7 @@ import pytest
 from petlut.calibration.model.table_file import load_table, save_table
 from petlut.calibration.recording import calibrate_events, measure_energy
 from petlut.calibration.spectra import whole_events
+from petlut.calibration.spectra.pedestals import settle_pedestals
 from petlut.contract.energy import kev
 from petlut.contract.readout import Readout
 from petlut.support.errors import CalibrationError, InputError
@@ -195,3 +196,18 @@ def test_a_gain_that_moves_during_the_recording_is_doubted(factor, status):
     table = calibrate_events(np.rint(charges), (6, 6))
     assert table.status == status
     assert (f"moved by {factor - 1:+.0%} during" in table.reason) == (status == "review")
+
+
+def test_pedestals_are_found_where_each_sipm_saturates_heavily():
+    block = replace(
+        make_block(replace(FAMILIES["bgo6"], photons=1500), 7), readout=Readout(pedestals=(100,) * 4)
+    )
+    recorded = record(block, Exposure("na22", saturation=0.3, each_saturates=True), 60_000)
+    found = settle_pedestals(recorded.charges, Readout(), 36, stated=False).readout.pedestals
+    assert sum(found) == pytest.approx(400, abs=0.012 * np.median(recorded.photopeaks))
+
+
+def test_stated_pedestals_stand_where_unlit_inputs_are_suppressed():
+    block = replace(make_block(FAMILIES["bgo6"], 1), readout=Readout(pedestals=(100,) * 4))
+    codes = record(block, Exposure(), 5000).charges
+    assert settle_pedestals(codes * (codes > 170), block.readout, 36, stated=True).doubt == ""

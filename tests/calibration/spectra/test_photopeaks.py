@@ -44,6 +44,8 @@ ORDINARY = {
     "dim edges": {"source": "na22", "edge_light": 0.45, "threshold_kev": 100},
     "low gain": {"source": "na22", "level": 0.04, "noise": 1},
     "few events": {"events": 7000},
+    "saturated, with one line": {"saturation": 0.2, "threshold_kev": 250},
+    "blurred BGO": {"source": "na22", "resolution": 0.24, "photofraction": 0.7, "events": 80_000},
 }
 
 
@@ -68,7 +70,7 @@ def test_another_source_gives_the_photopeaks_at_511_kev(source, saturation):
     ("exposure", "source", "words"),
     [
         ({"source": "lu176"}, None, "--source lu176"),
-        ({"source": "cs137"}, None, "--source cs137"),
+        ({"source": "cs137", "threshold_kev": 100}, None, "--source cs137"),
         ({"source": "cs137", "background": 0.5}, None, "--source cs137"),
         ({"source": "na22"}, "cs137", "--source ge68"),
         ({"source": "na22"}, "lu176", "--source ge68"),
@@ -102,6 +104,24 @@ def test_sodiums_two_lines_undo_saturation(lost):
     limits = totals_at(1275 * np.array([0.98, 1.02]), energy.photopeak, energy.saturation)[recorded.crystal]
     second = np.abs(recorded.kev - 1275) < 1
     assert np.mean(totals[second] < limits[second, 0]) < 0.5 < np.mean(totals[second] < limits[second, 1])
+
+
+def test_a_second_line_in_the_last_hundredth_of_the_spectrum_still_undoes_saturation():
+    totals, crystal, _ = exposed(100_000, source="na22", saturation=0.3, background=0.6, photofraction=0.35)
+    assert np.median(gains_of(totals, crystal).energy.saturation) == pytest.approx(0.3, abs=0.02)
+
+
+@pytest.mark.parametrize("gate", [800, 1000])
+def test_a_gate_is_not_taken_for_a_saturated_second_line(gate):
+    gains = gains_of(*exposed(source="na22", background=0.5, gate_kev=gate)[:2])
+    assert gains.energy.saturation is None
+
+
+def test_the_background_alone_shows_a_slight_saturation():
+    totals, crystal, photopeaks = exposed(source="lu176", saturation=0.1, threshold_kev=250)
+    energy = gains_of(totals, crystal, "lu176").energy
+    assert np.median(energy.saturation) == pytest.approx(0.1, abs=0.04)
+    assert np.median(energy.photopeak / photopeaks) == pytest.approx(1, abs=0.012)
 
 
 def test_saturation_that_one_ceiling_cannot_undo_is_remarked():

@@ -144,9 +144,12 @@ class Spectrum:
         largest = clear[np.argsort(-heights[clear])][:_MOST_PEAKS]
         return [(self._middles[tops[k]], step * widths[k] / FWHM) for k in largest]
 
-    def explain(self, scale: Scale) -> Explanation:
+    def explain(self, scale: Scale, background: Floats | None = None) -> Explanation:
+        """A measured `background`, in this spectrum's bins, takes the place of the model's."""
         kev = scale.kev(self.edges)
         parts = np.diff(cumulative(scale.name, scale.resolution, kev)[:, :-1], axis=0)
+        if background is not None:
+            parts[:, source(scale.name).background] = background[:, None]
         weighted = parts * (self.coverage * self._weights)[:, None]
         near = np.abs(self._middles - scale.at) < max(1.5 * scale.width, 2)
         in_line = 1 + Pool(self.counts, self.coverage).shape[near].sum()

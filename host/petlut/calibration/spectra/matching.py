@@ -7,11 +7,13 @@ import numpy as np
 
 from petlut.calibration.model.energy import Energy, Spectra
 from petlut.calibration.result import Calibration
-from petlut.calibration.spectra.alignment import Stack, align
+from petlut.calibration.spectra.alignment import Pool, Stack, align
 from petlut.calibration.spectra.histograms import LOG_STEP
+from petlut.calibration.spectra.identification import Scale, Spectrum
 from petlut.calibration.spectra.photopeaks import find_gains
-from petlut.calibration.spectra.sources import FWHM
-from petlut.support.arrays import Floats
+from petlut.calibration.spectra.sources import FWHM, source
+from petlut.contract.energy import PHOTOPEAK_KEV, totals_at
+from petlut.support.arrays import Floats, Mask
 
 _FEWEST_EVENTS = 20
 _LARGEST_ERROR = 0.04  # of one crystal's change, for it to count as checked
@@ -21,6 +23,10 @@ _MOST_UNLIKE = 0.06  # the share of their events by which two spectra of one sou
 _LEAST_COVERAGE = 0.3
 _LEAST_OVERLAP = 0.6  # the share of each spectrum's events that lies in the range of the other
 _ACROSS_SOURCES = 0.01  # how far the scale from one source's spectrum may be from another's
+_BACKGROUND_EDGES = np.arange(-80.0, 100, 2)  # in bins from 511 keV
+_USUAL_SHORTFALL = 0.006  # of the gain that the background gives, against a line's
+_SHORTFALL_SPREAD = 0.02
+_SHORTFALLS = _USUAL_SHORTFALL + _SHORTFALL_SPREAD * np.linspace(-3, 3, 25)
 
 
 class Changes(NamedTuple):
@@ -93,6 +99,35 @@ def _by_photopeaks(old: Calibration, new: Energy | None, allowance: float = 0.0)
     return Changes(values, errors, allowance)
 
 
+def _shortfall(old: Calibration, new: Stack, used: Mask, change: float) -> float:
+    """By how much the model of the background, which gave this `change`, reads low on these crystals.
+
+    A decay's light comes from several small deposits, for which crystals give less light per keV. Where
+    background lay under the table's own source, laying the new one over it shows how much less.
+    """
+    energy, unit = old.energy, old.readout.energy_unit
+    if energy is None or old.spectra is None:
+        return _USUAL_SHORTFALL
+    name = "cs137" if energy.source == "cs137" else "positron"
+    straight = Scale(name, np.log(source(name).anchor / PHOTOPEAK_KEV) / LOG_STEP)
+
+    def pool(stack: Stack, edges: Floats, gain: float) -> Pool:
+        kev = PHOTOPEAK_KEV * np.exp(edges * LOG_STEP)
+        totals = gain * totals_at(kev, energy.photopeak / unit, energy.saturation)
+        return replace(stack, high=stack.ceilings)[used].pooled(np.log(totals[used]) / LOG_STEP)
+
+    gains = (1 + change) * (1 + _SHORTFALLS)
+    edges = _BACKGROUND_EDGES[:-1][pool(new, _BACKGROUND_EDGES, gains[0]).coverage > _LEAST_COVERAGE]
+    if not edges.size or edges[0] > straight.at:
+        return _USUAL_SHORTFALL
+    before = Spectrum(pool(_stack(old.spectra, unit), edges, 1), edges)
+    scale = before.polished(before.with_line_at(name, straight.at, straight.width)).scale
+    misfits = np.array([before.explain(scale, pool(new, before.edges, gain).shape).misfit for gain in gains])
+    misfits += ((_SHORTFALLS - _USUAL_SHORTFALL) / _SHORTFALL_SPREAD) ** 2
+    # The source's own continua can make up for a background that is laid too low, so this errs that way.
+    return max(float(np.average(_SHORTFALLS, weights=np.exp((misfits.min() - misfits) / 2))), 0)
+
+
 def _by_any_source(old: Calibration, new: Calibration, stack: Stack) -> Changes | None:
     """For a source that is not the table's, such as the crystals' own activity."""
     gains = find_gains(stack, new.lattice, new.crystals.dead, None, _LARGEST_ERROR)
@@ -101,7 +136,13 @@ def _by_any_source(old: Calibration, new: Calibration, stack: Stack) -> Changes 
     energy = gains.energy and replace(
         gains.energy, photopeak=gains.energy.photopeak * new.readout.energy_unit
     )
-    return _by_photopeaks(old, energy, _ACROSS_SOURCES)
+    changes = _by_photopeaks(old, energy, _ACROSS_SOURCES)
+    if not (changes and energy and old.energy) or energy.source != "lu176" or old.energy.source == "lu176":
+        return changes
+    if not (known := np.isfinite(changes.values)).any():
+        return None
+    shortfall = _shortfall(old, stack, known, float(np.median(changes.values[known])))
+    return changes._replace(values=(1 + changes.values) * (1 + shortfall) - 1)
 
 
 def gain_changes(old: Calibration, new: Calibration) -> Changes | None:

@@ -32,6 +32,11 @@ _LEAST_SEEN = 0.25
 _LONGEST_STEP = 0.2
 _SETTLED = 0.002  # of a bright event's total
 _LEAST_SQUEEZE = 0.05  # scatter between crystals gives less than this
+_UNBENDINGS = 3
+_UNBENT_SHARE = 0.25  # of the squeeze, in each: a strong one is overstated, and undoing too much is far worse
+_SHAKEN = 1.5  # an unbending that multiplies the error by this has gone too far
+_ERROR_KEPT = 0.7  # of the error before unbending, which can hide it as well as mend it
+_FULLEST = 0.95  # of an input's ceiling
 
 _FEWEST_EVENTS = 100
 _SIGMAS = 4.0
@@ -159,12 +164,19 @@ def _step(flood: _Flood, pedestals: Floats, bright: Mask, *, squeezed: bool) -> 
     return _Step(change, gain * np.linalg.norm(votes[:, :inputs].sum(axis=1)), squeeze)
 
 
+def _unbent(codes: Floats, pedestals: Floats, bend: float) -> Floats:
+    """What the inputs would read if each did not saturate at `1 / bend` codes above its pedestal."""
+    return np.asarray(pedestals - np.log1p(-np.minimum(bend * (codes - pedestals), _FULLEST)) / bend)
+
+
 def estimate_pedestals(codes: NDArray[np.uint16], readout: Readout, crystals: int) -> Estimate:
     """From a fair sample of whole events. The readout's own pedestals are only one place to start from."""
     own = np.array(readout.pedestals, np.float64)
     codes = codes[:: max(len(codes) // max(_EVENTS_A_CRYSTAL * crystals, _LEAST_EVENTS), 1)]
     codes = codes[codes.any(axis=1)]
     if np.mean(codes == 0) > _AT_ZERO:
+        if own.any() and np.mean((codes > 0) & (codes < own)) < _UNLIT_TUBES:  # suppressed, but on baselines
+            return Estimate(own, 0.0, own.sum(), float(np.quantile((codes - own).clip(0).sum(axis=1), 0.75)))
         return Estimate(0 * own, 0.0, 0.0, float(np.quantile(codes.sum(axis=1), 0.75)))
     unlit = _UNLIT_SENSORS if readout.sensors else _UNLIT_TUBES
     lowest, highest = np.transpose(
@@ -177,7 +189,7 @@ def estimate_pedestals(codes: NDArray[np.uint16], readout: Readout, crystals: in
     faint, bright = flood.totals <= np.quantile(flood.totals, 0.25), flood.totals >= np.median(flood.totals)
     typical = np.median(flood.totals[bright]) - lowest.sum()
 
-    def refined(pedestals: Floats, *, squeezed: bool) -> tuple[Floats, float]:
+    def refined(flood: _Flood, pedestals: Floats, *, squeezed: bool) -> tuple[Floats, float]:
         for _ in range(_ROUNDS):
             change, error, _ = _step(flood, pedestals, bright, squeezed=squeezed)
             change *= min(1, _LONGEST_STEP * typical / (abs(change.sum()) + 1e-9))
@@ -189,9 +201,19 @@ def estimate_pedestals(codes: NDArray[np.uint16], readout: Readout, crystals: in
     depths = [depth * typical / len(own) for depth in _DEPTHS if depth * typical < len(own) * lowest.max()]
     starts = [own, 0 * own, *(np.maximum(lowest - depth, 0) for depth in depths)]
     start = max(starts, key=lambda start: flood.agreement(start, faint, bright))
-    pedestals, error = refined(start, squeezed=False)
+    pedestals, error = refined(flood, start, squeezed=False)
     if _step(flood, pedestals, bright, squeezed=True).squeeze > _LEAST_SQUEEZE:
-        pedestals, error = refined(pedestals, squeezed=True)
+        # The regression knows only a slight squeeze, so it is undone a part at a time.
+        straight, bend, error = flood, 0.0, np.inf
+        least_error = _ERROR_KEPT * refined(flood, pedestals, squeezed=True)[1]
+        for _ in range(_UNBENDINGS):
+            bend += 2 * _UNBENT_SHARE * _step(straight, pedestals, bright, squeezed=True).squeeze / typical
+            straight = _Flood(_unbent(flood.codes, pedestals, bend), readout, crystals)
+            found = refined(straight, pedestals, squeezed=True)
+            if found[1] > max(_SHAKEN * error, _SETTLED * typical):
+                break
+            pedestals, error = found
+        error = max(error, least_error)
     return Estimate(pedestals, error, lowest.sum(), typical + lowest.sum() - pedestals.clip(0).sum())
 
 

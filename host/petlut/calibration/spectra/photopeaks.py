@@ -11,7 +11,7 @@ import numpy as np
 
 from petlut.calibration.model.energy import Energy
 from petlut.calibration.model.lattice import Ids, Lattice
-from petlut.calibration.spectra.alignment import Alignment, Stack, align
+from petlut.calibration.spectra.alignment import Alignment, Stack, align, quantile
 from petlut.calibration.spectra.histograms import LOG_STEP
 from petlut.calibration.spectra.identification import Explanation, Scale, Spectrum
 from petlut.calibration.spectra.lines import Lines, fit_lines
@@ -28,6 +28,7 @@ _HOPELESS = (4.0, 200.0)  # before either has been polished
 _FEWEST_BINS = 4
 _LEAST_CONTRAST = 0.16  # a line that is less of its own peak only mends a poor fit of the rest
 _SAME_SCALE = 0.1  # two explanations that are nearer than this share are one
+_FAINTER = 0.7  # one line's contrast over another's
 _MOST_UNEXPLAINED = 0.08  # of the pooled spectrum's events
 _GOOD_FIT = 0.03  # likewise, for another source to be named
 
@@ -39,10 +40,13 @@ _GAINS = (1 / 3.5, 1.7)  # over that gain: edges and corners lose light, but not
 
 _LEAST_LOAD = 0.04  # 2% lost at 511 keV, and 3% more at 1275 keV
 _STRAIGHT = 0.07  # a load that a Compton edge cannot tell from none
+_SLIGHT_LOAD = 0.12  # the least that the background alone is believed to show
 _LEAST_SECOND_LINE = 150  # events in the block
-_LEAST_SHARE = 0.003  # of them all
+_LEAST_SHARE = 0.001  # of them all
 _NOTABLE_LOAD = 0.35  # by the Compton edge alone, which scatter moves a little too
 _LOAD_OF_ANOTHER_LINE = 1.15  # likewise; 1275 keV has its edge where 511 would at 1.7
+_CAESIUM_SHOWS = 12.0  # in misfit, of which a bent scale alone costs about 8
+_WHOLE_SPECTRUM = 0.9995  # the quantile up to which the second line is sought
 _MOST_SCATTER = 0.02
 _LUTETIUM_KEV = (597, 780)  # its anchor, and the energy that has most say in a shift of its spectrum
 
@@ -96,8 +100,17 @@ def _exclude_rivals(own: Explanation | None, others: list[Explanation]) -> None:
     )
 
 
-def _identify(spectrum: Spectrum, name: str) -> tuple[Explanation, bool]:
-    """The one way in which the source explains the pooled spectrum, and whether caesium does as well."""
+def _far_fetched(other: Explanation, best: Explanation) -> bool:
+    """Whether it fits worse than a straight scale does, though it bends its own and has the fainter line.
+
+    So it is when 1275 keV is taken for the line, and a wide 511 keV peak for its backscatter.
+    """
+    bends = other.scale.load > _NOTABLE_LOAD + max(best.scale.load, 0)
+    return bends and other.contrast < _FAINTER * best.contrast
+
+
+def _identify(spectrum: Spectrum, name: str) -> tuple[Explanation, float]:
+    """The one way in which the source explains the pooled spectrum, and how much better caesium fits."""
     peaks = spectrum.peaks()
 
     def starts(model: str) -> list[Explanation]:
@@ -121,20 +134,42 @@ def _identify(spectrum: Spectrum, name: str) -> tuple[Explanation, bool]:
         )
     for other in own[1:]:
         apart = (other.scale.at - best.scale.at) * LOG_STEP
-        if abs(apart) > _SAME_SCALE and not best.beats(other, *_CLEARLY):
+        if abs(apart) > _SAME_SCALE and not (best.beats(other, *_CLEARLY) or _far_fetched(other, best)):
             raise _NoGainsError(
                 f"the spectra fit two energy scales, {np.exp(abs(apart)):.1f} times apart. "
                 "Record more events, with a lower threshold."
             )
     straight = (one for one in tried if one.scale.name == "cs137" and abs(one.scale.load) < _STRAIGHT)
-    return best, any(one.misfit < best.misfit for one in straight)
+    return best, best.misfit - min((one.misfit for one in straight), default=np.inf)
 
 
 def _is_bent(spectrum: Spectrum, block: Explanation) -> bool:
     if block.scale.load < _LEAST_LOAD:
         return False
+    if block.scale.name == "lu176" and block.scale.load > _SLIGHT_LOAD:
+        return True  # a straight scale fits nearly as well, but from another anchor
     straight = spectrum.polished(spectrum.explain(replace(block.scale, load=0.0)), bend=False)
     return block.beats(straight, *_CLEARLY)
+
+
+def _has_second_line(spectrum: Spectrum, block: Explanation) -> bool:
+    return bool(block.second_line >= max(_LEAST_SECOND_LINE, _LEAST_SHARE * spectrum.counts.sum()))
+
+
+def _with_second_line(
+    stack: Stack, shifts: Floats, spectrum: Spectrum, block: Explanation
+) -> tuple[Spectrum, Explanation]:
+    """The pool with its top put back, if sodium-22's second line is there.
+
+    The top is left out for fear of a gate, and a weak or saturated second line goes with it.
+    """
+    if block.scale.name != "positron" or _has_second_line(spectrum, block):
+        return spectrum, block
+    high = np.minimum(stack.ceilings, quantile(stack.counts, _WHOLE_SPECTRUM))
+    whole = _pool(replace(stack, high=high), shifts)
+    found = whole.polished(whole.with_line_at("positron", block.scale.at, block.scale.width))
+    agrees = not block.beats(spectrum.explain(found.scale), *_CLEARLY)
+    return (whole, found) if agrees and _has_second_line(whole, found) else (spectrum, block)
 
 
 def _by_second_line(stack: Stack, centres: Floats, block: Explanation, gains: Gains) -> float:
@@ -147,15 +182,15 @@ def _by_second_line(stack: Stack, centres: Floats, block: Explanation, gains: Ga
     return found.load
 
 
-def _note_edge(scale: Scale, gains: Gains, *, or_caesium: bool) -> None:
+def _note_edge(scale: Scale, gains: Gains, caesium: float) -> None:
     """A Compton edge that is out of place shows a bend or another line, but cannot measure either well."""
     edge = np.exp((scale.place(compton_edge(PHOTOPEAK_KEV)) - scale.at) * LOG_STEP)
     seen = f"The Compton edge is at {edge:.0%} of the photopeak, not 67%"
     if scale.load > _LOAD_OF_ANOTHER_LINE:
         gains.doubts.append(f"{seen}, so that peak may not be 511 keV. Check the threshold and the source.")
-    elif or_caesium:
-        gains.doubts.append(f"{seen}, as for caesium-137 or saturated SiPMs. Give --source cs137 or ge68.")
-    elif scale.load > _NOTABLE_LOAD:
+    elif caesium > _CAESIUM_SHOWS:
+        gains.doubts.append(f"{seen}, and caesium-137 fits the spectra better. Give --source cs137 or ge68.")
+    elif scale.load > _NOTABLE_LOAD or caesium > 0:
         gains.remarks.append(
             f"{seen}: SiPMs saturate, which sodium-22 would correct, or the line is not 511 keV."
         )
@@ -213,12 +248,13 @@ def _measure(
     if 2 * measured.sum() < (~dead).sum():
         raise _NoGainsError("most crystals show no clear photopeak. Record more events.")
 
+    spectrum, block = _with_second_line(stack[used], alignment.shifts, spectrum, block)
     typical = block.scale.load if _is_bent(spectrum, block) else 0.0
     if typical and block.scale.name == "positron":
-        if block.second_line >= max(_LEAST_SECOND_LINE, _LEAST_SHARE * spectrum.counts.sum()) and not caesium:
+        if _has_second_line(spectrum, block) and caesium <= 0:
             typical = _by_second_line(stack[measured], centres[measured], block, gains)
         else:
-            _note_edge(block.scale, gains, or_caesium=caesium and source is None)
+            _note_edge(block.scale, gains, caesium if source is None else 0.0)
             typical = 0.0
     centres = _filled(centres, measured, lattice)
     anchors = Scale(block.scale.name, 0.0, load=typical)
@@ -237,6 +273,10 @@ def _measure(
     )
     if saturation is not None:
         gains.remarks.append(f"Corrected for saturation, which takes {np.median(saturation):.0%} at 511 keV.")
+    if source == "lu176":
+        gains.remarks.append(
+            "Gains from the background alone may be a few per cent low; a source gives better."
+        )
     if (guessed := ~measured & ~dead).any():
         gains.doubts.append(
             f"No clear photopeak in {listed('crystal', guessed)}, so the neighbours' gain stands in. "

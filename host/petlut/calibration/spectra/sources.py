@@ -37,6 +37,7 @@ class Source(NamedTuple):
     parts: Floats  # [deposit, part]
     line: Floats  # [part]: how much of each is the line at `anchor`
     second_line: Floats  # [part]: and how much the line at 1275 keV
+    background: Mask  # [part]: whether it is lutetium-176's
     extreme: Mask  # [part]: whether it is a line with the most of some effect that is credible
 
 
@@ -99,17 +100,27 @@ def _sodium() -> list[Floats]:
 def _lutetium() -> list[Floats]:
     """A beta particle with as much of its cascade as the block stops, which is sometimes all of it."""
 
-    def beta(absorbed: float, rounded: bool) -> Floats:
+    def beta(absorbed: float, shape: int = 0) -> Floats:
         kinetic = np.maximum(_CONTINUUM - absorbed, 0)
-        shape = (_BETA_KEV - kinetic) ** 2 * (np.sqrt(kinetic) * (kinetic + _ELECTRON_KEV) if rounded else 1)
-        return _spread(shape, absorbed, absorbed + _BETA_KEV)
+        whole = kinetic + _ELECTRON_KEV
+        # Fermi's spectrum under the pull of a heavy nucleus, and a softer and a rounder one.
+        density = (_BETA_KEV - kinetic) ** 2 * (whole**2, 1, np.sqrt(kinetic) * whole)[shape]
+        return _spread(density, absorbed, absorbed + _BETA_KEV)
+
+    def glanced(absorbed: float, ray: float) -> Floats:
+        """With one more ray that scatters once and leaves."""
+        recoils = np.linspace(0, compton_edge(ray), 8)
+        return np.asarray(np.mean([beta(absorbed + recoil) for recoil in recoils], axis=0))
 
     parts = []
-    for rounded in (False, True):
-        whole = beta(_CASCADE_KEV, rounded)
-        parts += [whole, *(whole + 15 * beta(kev, rounded) for kev in (88, 88 + 202, 88 + 307))]
+    for shape in range(3):
+        whole = beta(_CASCADE_KEV, shape)
+        parts += [whole, *(whole + 15 * beta(kev, shape) for kev in (88, 88 + 202, 88 + 307))]
+    whole = beta(_CASCADE_KEV)
+    parts += [whole + 2 * glanced(*rays) for rays in ((88, 307), (88 + 202, 307), (88 + 307, 202))]
+    parts.append(whole + 0.3 * beta(202 + 307))
     # The gamma rays of decays in other blocks.
-    betas = beta(_CASCADE_KEV, False) + beta(88 + 307, False)
+    betas = beta(_CASCADE_KEV, 1) + beta(88 + 307, 1)
     return parts + [betas + _line(307) + share * _line(202) for share in (0, 1.5)]
 
 
@@ -137,7 +148,8 @@ def source(name: str) -> Source:
     matrix = np.column_stack(parts + _noise())
     second = _line(SECOND_LINE_KEV) + _line(SECOND_LINE_KEV - _XRAY_KEV) + _line(SECOND_LINE_KEV + _XRAY_KEV)
     line = _line(anchor) @ matrix
-    return Source(anchor, matrix, line, second @ matrix, (line > 0) & (matrix.sum(axis=0) > line))
+    background = (line == 0) & (np.arange(line.size) < len(parts)) & (name != "continuum")
+    return Source(anchor, matrix, line, second @ matrix, background, (line > 0) & (matrix.sum(axis=0) > line))
 
 
 def width_at(kev: Floats | float, resolution: float) -> Floats:
