@@ -45,7 +45,13 @@ ORDINARY = {
     "low gain": {"source": "na22", "level": 0.04, "noise": 1},
     "few events": {"events": 7000},
     "saturated, with one line": {"saturation": 0.2, "threshold_kev": 250},
-    "blurred BGO": {"source": "na22", "resolution": 0.24, "photofraction": 0.7, "events": 80_000},
+    "blurred BGO": {
+        "source": "na22",
+        "resolution": 0.23,
+        "photofraction": 0.7,
+        "scattered": 0.25,
+        "events": 120_000,
+    },
 }
 
 
