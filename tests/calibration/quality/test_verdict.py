@@ -180,3 +180,11 @@ def test_a_dark_line_beside_a_crowded_edge_is_not_read_as_a_smaller_grid():
     flood = flood_of(planted((slice(None), Y, rows[LATTICE.row]))[LATTICE.row != 6])
     with pytest.raises(petlut.UnclearGridError, match="does not clearly show"):
         petlut.calibrate(flood)
+
+
+@pytest.mark.parametrize(("half", "doubted"), [(0.6, True), (0.9, False)])
+def test_a_merged_crystal_without_a_peak_needs_counts_of_its_own(half, doubted):
+    fitted = planted((0, X, 33), ([0, 1], WEIGHT, half))
+    shown = planted((0, WEIGHT, 1e-6), (1, X, 38.5), (1, XX, 12), (1, WEIGHT, 2 * half))
+    expected = "Merged, and perhaps with only a neighbour's counts: crystal 0."
+    assert doubts(fitted, shown) == expected * doubted

@@ -232,6 +232,14 @@ def doubled(sheet: Sheet, dead: Mask) -> Mask:
     return found & sheet.live & (counts > _ROOM_FOR_TWO[0])
 
 
+def halves(sheet: Sheet, merged: Mask) -> Mask:
+    """Merged neighbours that have only the counts of one crystal between them, so that one may be dead."""
+    if not merged.any():
+        return merged
+    pairs = sheet.lattice.pairs[merged[sheet.lattice.pairs].all(axis=1)]
+    return sheet.members(pairs[sheet.against_usual(sheet.counts)[pairs].sum(axis=1) < _ROOM_FOR_TWO[1]])
+
+
 def irregular(sheet: Sheet, merged: Mask) -> Mask:
     """Crystals out of order, or at the corner of a cell that is folded or far from a parallelogram."""
     astray = []

@@ -11,6 +11,7 @@ _DOUBLE = 1.65  # times the gaps that it should be like
 _WIDER = 1.35  # times the gaps beside it, which is enough if it is double its mirror image
 _DOUBLE_IN_THE_MIDDLE = 1.8  # the gap between two sensors may be wide by design
 _REGULAR = 1.2  # the factor within which a gap of a regular lattice is like those beside it
+_MIRRORED = 1.35  # likewise, like its mirror image
 _FEWEST = 4  # gaps, to tell whether they are regular
 
 
@@ -46,6 +47,11 @@ def _regular_but_for(gaps: Floats, at: int) -> bool:
     return bool(((own < _REGULAR * usual) & (usual < _REGULAR * own)).all())
 
 
+def _symmetric_but_for(gaps: Floats, at: int) -> bool:
+    filled = np.concatenate([gaps[:at], [np.nan] * 2, gaps[at + 1 :]])
+    return len(gaps) >= _FEWEST and not (filled > _MIRRORED * filled[::-1]).any()
+
+
 def has_room_for_a_line(sheet: Sheet) -> bool:
     """Whether any gap is so wide, however uneven the others. A grid is then not read from the flood."""
     return any(_wide(gaps, sheet.sharp).any() for _, _, gaps in _gaps(sheet))
@@ -55,8 +61,13 @@ def skipped_lines(sheet: Sheet) -> list[str]:
     """The places, in words, where one more line would make the lattice regular."""
     places = []
     for kind, layer, gaps in _gaps(sheet):
-        wide = np.flatnonzero(_wide(gaps, sheet.sharp))
-        if len(wide) and (sheet.sharp or _regular_but_for(gaps, int(wide[0]))):
-            at = wide[np.argmax(gaps[wide])]
+        if not (wide := np.flatnonzero(_wide(gaps, sheet.sharp)).tolist()):
+            continue
+        if sheet.sharp:  # a dark line puts the clusters out of step, so the wide gap may be another
+            mending = [at for at in range(len(gaps)) if _symmetric_but_for(gaps, at)]
+        else:
+            mending = [at for at in wide if _regular_but_for(gaps, at)]
+        if mending:
+            at = mending[int(np.argmax(gaps[mending]))]
             places.append(f"{kind}s {at} and {at + 1}" + f" of layer {layer}" * sheet.lattice.layered)
     return places

@@ -125,6 +125,10 @@ def judge(sheet: Sheet, survey: Survey, marks: Marks, converged: bool) -> Verdic
     patch = alone | (neighbours.flagged(unseen, near).mean(axis=1) > 0.5)
     doubts.about_crystals("No peaks can be told apart around {}.", patch)
     doubts.about_crystals("No peak lies at the centre of {}.", adrift)
+    doubts.about_crystals(
+        "Merged, and perhaps with only a neighbour's counts: {}.",
+        evidence.halves(sheet, merged) & unseen,
+    )
     if (dead & ~vouched).sum() > max(1, _MOST_DEAD * dead.size):
         doubts.about_crystals("Too many seem dead: {}.", dead & ~vouched)
     flat = bool(
