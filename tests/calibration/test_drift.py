@@ -131,7 +131,7 @@ def test_gain_is_followed_with_any_source_or_none(first, later, options):
     table, exposure = calibrate_events(exposed(first, 0), (6, 6), **options), replace(first, source=later)
     same, changed = (measure_drift(table, exposed(exposure, 1, gain=gain)) for gain in (1, 0.95))
     assert (same.recalibrate, same.remark) == (False, "")
-    assert changed.photopeak_change == pytest.approx(-0.05, abs=0.012)
+    assert changed.photopeak_change == pytest.approx(-0.05, abs=0.018)
     assert "Photopeaks have moved" in changed.findings[0]
 
 

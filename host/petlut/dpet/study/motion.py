@@ -23,6 +23,8 @@ _SMOOTHING = 0.045
 _LEAST_STEP = 0.008
 _SETTLED = 0.0005
 _LARGE = 0.15
+# A head that never moves further than the lesser of these loses more to interpolation than it gains.
+_LEAST_MOVE_VOXELS, _LEAST_MOVE_MM = 0.25, 0.75
 # Short frames are registered together, and the bolus, whose contrast is its own, not at all.
 _GROUP_SECONDS = 120.0
 _BOLUS_SECONDS = 120.0
@@ -91,6 +93,9 @@ def realigned(study: Study, marks: np.ndarray, correct: bool = True) -> tuple[St
         return study, still
     poses = poses @ _pose_of_marks(study, poses, marks)
     displacement = np.array([subject.distance(pose, np.eye(4)) for pose in poses])
+    voxel = float(np.cbrt(np.prod(study.spacing)))
+    if displacement.max() * subject.radius < min(_LEAST_MOVE_VOXELS * voxel, _LEAST_MOVE_MM):
+        return study, still
     displacement[displacement < _SETTLED] = 0
     motion = Motion(poses, displacement * subject.radius, correct, bool(displacement.max() > _LARGE))
     return _resampled(study, motion) if correct else study, motion
