@@ -6,7 +6,7 @@ the weights, and `locate` the arithmetic, for arrays and for compiled kernels al
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
@@ -240,6 +240,12 @@ class Readout:
     @property
     def pedestals_stated(self) -> bool:
         return not isinstance(self.pedestals, _Unstated)
+
+    @property
+    def unusual(self) -> dict[str, Any]:
+        """The fields in which it differs from the default readout."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if value != getattr(Readout, name)}
 
     @property
     def full_scale(self) -> int:

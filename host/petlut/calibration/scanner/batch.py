@@ -144,7 +144,10 @@ class Batch:
                 )
                 _log.info("%s: %s.", each.row.block, what)
 
-        if usual := usual_grid([each.row for each in outcomes] + self.folder.rows_but(by_block)):
+        to_vote = any(each.grid_open for each in outcomes)
+        if to_vote and (
+            usual := usual_grid([each.row for each in outcomes] + self.folder.rows_but(by_block))
+        ):
             outvoted = [
                 job
                 for job, each in zip(jobs, outcomes, strict=True)

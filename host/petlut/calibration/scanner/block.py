@@ -17,7 +17,7 @@ from petlut.calibration.scanner.corrections import (
     with_decision_of,
 )
 from petlut.calibration.scanner.rerun import RULES, Fate, Rule, what_is_new
-from petlut.calibration.scanner.settings import Settings, unusual
+from petlut.calibration.scanner.settings import Settings
 from petlut.calibration.scanner.sources import Source, file_digest, fingerprint, printable
 from petlut.contract.readout import DEFAULT_COORD_BITS, Readout
 from petlut.formats.events import Recording
@@ -44,7 +44,7 @@ def _recipe(job: Job, settings: Settings, known: list[Calibration], data: Data, 
         return replace(recipe, readout=job.source.readout(settings.readout_over(Readout())))
     if known and known[0].provenance.input == input_digest:  # that table has taken the record in already
         return recipe
-    return replace(recipe, readout=settings.readout_over(recipe.readout.changed(**unusual(recorded))))
+    return replace(recipe, readout=settings.readout_over(recipe.readout.changed(**recorded.unusual)))
 
 
 def _corrections(

@@ -9,10 +9,10 @@ from typing import Any
 
 from petlut.calibration.model.table_file import load_table
 from petlut.calibration.result import Calibration
+from petlut.calibration.scanner.folder import TableFolder, table_names
 from petlut.calibration.scanner.sources import Source
 from petlut.contract.readout import Readout
 from petlut.formats.inputs import options_as_before
-from petlut.formats.listing import natural
 from petlut.formats.options import Choices, InputOptions
 from petlut.formats.recordings.compass import run_name
 from petlut.support.errors import InputError, PetlutError
@@ -20,8 +20,9 @@ from petlut.support.errors import InputError, PetlutError
 
 def tables_in(where: Path) -> dict[str, Path]:
     """A folder's tables by name, or the one table."""
-    files = where.glob("[!.]*.plut") if where.is_dir() else [where]
-    return {path.stem: path for path in sorted(files, key=lambda path: natural(path.stem))}
+    if not where.is_dir():
+        return {where.stem: where}
+    return {name: TableFolder(where).table(name) for name in table_names(where)}
 
 
 def _ending(name: str) -> str:

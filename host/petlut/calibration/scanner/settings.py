@@ -22,11 +22,6 @@ def reusable_readout(table: Calibration) -> Readout:
     return Readout(**{name: getattr(readout, name) for name in names})
 
 
-def unusual(readout: Readout) -> dict[str, Any]:
-    """The fields in which it differs from the default readout."""
-    return {name: value for name, value in vars(readout).items() if value != getattr(Readout, name)}
-
-
 def _flood_readout(table: Calibration) -> Readout:
     return Readout() if table.readout == Readout() else table.readout
 

@@ -81,10 +81,6 @@ class Tacs:
         shares[parts] = volumes[parts]
         return shares / (shares.sum() or 1)
 
-    def mean_of(self, wanted: Regions) -> Floats:
-        """The curve of one region, or of several together."""
-        return self.shares(wanted) @ np.nan_to_num(self.curves)
-
 
 def find_region(wanted: str | int, names: Sequence[str], indices: Sequence[int] | None) -> int:
     """The position of a region, given by its name in any letter case or by its label."""

@@ -7,7 +7,6 @@ the first alone, and the record stays with it through every copy and rename. Tex
 import io
 import json
 import os
-from dataclasses import fields
 from pathlib import Path
 from typing import Self
 
@@ -20,7 +19,6 @@ from petlut.support.errors import InputError
 from petlut.support.files import PathLike
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
-EVENT_SUFFIXES = (".npy", *_SEPARATORS)
 
 _FIELD = "petlut_readout"
 _COMMENT = b"# petlut readout: "
@@ -150,8 +148,7 @@ def readout_of(path: PathLike, given: Readout) -> Readout:
     recorded, raw = _recorded(Path(path))
     if recorded is None:
         return given
-    values = {field.name: getattr(given, field.name) for field in fields(given)}
-    stated = {name: value for name, value in values.items() if value != getattr(Readout, name)}
+    stated = given.unusual
     stated.pop("pedestals", None)
     if given.pedestals_stated:
         stated["pedestals"] = given.pedestals
