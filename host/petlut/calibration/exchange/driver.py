@@ -70,6 +70,8 @@ static inline uint32_t {name}_load(uintptr_t base, uint32_t block, const uint32_
 
 #endif
 """
+# How the names of a core's functions end, whatever its module is called.
+_FUNCTIONS = tuple(re.findall(r"static inline \w+ \{name\}(\w+)", _HEADER))
 
 
 def c_header(core: Description, name: str) -> str:
@@ -126,6 +128,7 @@ def export_for_core(table: "Calibration", path: PathLike, header: PathLike, *, f
         write_atomically(target, words.astype("<u4").tobytes())
     else:
         name = "petlut_" + re.sub(r"[^A-Za-z0-9]+", "_", target.stem)
+        name += "_table" * name.endswith(_FUNCTIONS)
         body = textwrap.indent(textwrap.fill(" ".join(f"0x{word:08x}," for word in words), 96), "    ")
         write_atomically(target, f"#include <stdint.h>\n\nstatic const uint32_t {name}[] = {{\n{body}\n}};\n")
     return target
