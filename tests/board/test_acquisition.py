@@ -162,7 +162,16 @@ def test_only_a_whole_acquisition_replaces_a_file(cli, playing, events, tmp_path
     assert (cli(*acquire, 301).status, output.read_text()) == (1, "kept")
     assert cli(*acquire, 300).status == 0
     assert np.array_equal(np.load(output), np.load(tmp_path / "e-cut1.npy"))
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["e-cut1.npy", "e.npy", "source.npy"]
+    assert {path.name for path in tmp_path.iterdir()} == {"e-cut1.npy", "e.npy", "earlier", "source.npy"}
+    assert [copy.read_text() for copy in tmp_path.glob("earlier/e-*.npy")] == ["kept"]
+
+
+@pytest.mark.parametrize(("kind", "way_on"), [([], "--fetch"), (["--raw"], "e-cut1.npy")])
+def test_a_file_that_cannot_be_kept_is_not_replaced(cli, playing, events, tmp_path, kind, way_on):
+    (output := tmp_path / "e.npy").write_text("kept")
+    (tmp_path / "earlier").write_text("no folder")
+    done = cli("acquire", *kind, "--port", playing(events[:300]), "-o", output, "--events", 300)
+    assert (done.status, output.read_text(), way_on in done.err) == (1, "kept", True)
 
 
 @pytest.mark.parametrize("name", ["e.npy", "e.csv"])

@@ -244,3 +244,30 @@ def test_firmware_that_follows_the_manual_gives_the_boards_answers(tmp_path, cal
         kev = (np.minimum((total * gain) >> (shift - 2), 16383) * stretch + 2**14) >> 15
     answers = image_for(table, Config().description).answers(events)
     assert np.array_equal([ids - 1, np.minimum(kev, 4095)], [answers.crystal, answers.energy])
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.raw", "a.mem", "a.csv"])
+def test_an_export_keeps_the_different_files_that_it_replaces(tmp_path, calibration, caplog, name):
+    caplog.set_level("INFO")
+    first = {path.name: path.read_bytes() for path in export_table(calibration, tmp_path / name)}
+    export_table(calibration, tmp_path / name)
+    assert not (tmp_path / "earlier").exists()
+    export_table(calibration, tmp_path / name, 6)
+    (copy,) = (tmp_path / "earlier").iterdir()
+    kept = (
+        {path.name: path.read_bytes() for path in copy.iterdir()}
+        if copy.is_dir()
+        else {name: copy.read_bytes()}
+    )
+    assert kept == first and str(copy) in caplog.text
+
+
+def test_a_labs_table_and_an_edited_list_outlive_an_export(tmp_path, cli, calibration):
+    save_table(calibration, tmp_path / "a.plut")
+    np.save(tmp_path / "lab.npy", calibration.table.T)
+    assert cli("export", tmp_path / "a.plut", "-o", tmp_path / "lab.npy").status == 0
+    assert np.array_equal(np.load(*tmp_path.glob("earlier/lab-*.npy")), calibration.table.T)
+    cli("export", tmp_path, "-o", sheet := tmp_path / "all.csv")
+    sheet.write_text(edited := sheet.read_text().replace("ok", "glued again"))
+    assert cli("export", tmp_path, "-o", sheet).status == 0
+    assert [copy.read_text() for copy in tmp_path.glob("earlier/all-*.csv")] == [edited]

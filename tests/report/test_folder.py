@@ -229,3 +229,17 @@ def test_taking_back_every_edit_brings_imported_cells_back(flood):
         assert not review.save("block", Corrections(pins), accepted=True).imported
     review.save("block", Corrections(), accepted=True)
     assert table().imported and np.array_equal(table().table, cells)
+
+
+@pytest.mark.parametrize("name", ["summary.csv", "report.html"])
+def test_a_summary_or_report_that_petlut_did_not_write_is_kept(calibrate, flood, name):
+    own, copies = Path("out", name), f"out/earlier/{name.replace('.', '-*.')}"
+    own.parent.mkdir()
+    own.write_text("the lab's")
+    for block in ("a.npy", "b.npy"):
+        flood(block)
+        assert calibrate(block).status == 0
+    Review("out").save("a", Corrections(), accepted=True)
+    own.write_text(edited := own.read_text() + "a note")
+    petlut.write_report("out")
+    assert {copy.read_text() for copy in Path().glob(copies)} == {"the lab's", edited}

@@ -174,7 +174,8 @@ def export_table(
     """Write the table in the format that `path`'s suffix names, and return the files written.
 
     The readout, the window and the gains go beside it, in `<name>.json`. A ROM format also has the gains
-    in `<stem>_gains<suffix>`. Either all the files are replaced, or none.
+    in `<stem>_gains<suffix>`. Either all the files are replaced, or none. Those that were there are kept in
+    the folder `earlier`, if they differ.
 
     Args:
         bits: ask for 2^bits bins a side in place of the table's own.
@@ -193,7 +194,8 @@ def export_table(
         columns = crystal_columns(
             calibration, calibration.table.shape if bits is None else (1 << checked_bits(bits),) * 2
         )
-        write_table(target, list(columns), zip(*columns.values(), strict=True))
+        with replacing_together(keep=True):
+            write_table(target, list(columns), zip(*columns.values(), strict=True))
         return [target]
 
     layout = _layout_for(calibration, layout)
@@ -202,7 +204,7 @@ def export_table(
     name = "petlut_" + re.sub(r"[^A-Za-z0-9]+", "_", target.stem)
     roms = _gains_rom(calibration, layout, target, name) if suffix in ENCODERS else {}
     settings = luts.settings_beside(target)
-    with replacing_together():
+    with replacing_together(keep=True):
         if suffix in ENCODERS and not (suffix == ".bin" and layout.dtype):
             write_atomically(target, ENCODERS[suffix](_ids_rom(calibration, values, layout, name)))
         else:

@@ -1,7 +1,8 @@
 """Collect a flood on a board, or record its raw events.
 
 The file records the readout of the block's table, for `calibrate`. Ctrl-C ends the collecting early and
-saves what there is, but never in the place of an earlier file.
+saves what there is, but never in the place of an earlier file. A file that a whole acquisition replaces is
+kept in the folder `earlier` beside it.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING
 
 from petlut.cli import options, ports
 from petlut.support.errors import Exit, InputError, LinkError, PetlutError
+from petlut.support.files import keep_earlier, replacing_together
 
 if TYPE_CHECKING:
     from petlut.board.acquisition import Flood
@@ -87,15 +89,16 @@ def _events(args: argparse.Namespace) -> int:
         path = _unused(asked)
         try:
             done = record_events(board, path, args.block, events=args.events, seconds=args.seconds)
+            if done.whole and path != asked:
+                keep_earlier(asked)
+                path = path.replace(asked)
         except (PetlutError, OSError) as error:
-            if isinstance(error, FileExistsError) or not path.exists():
+            if not path.exists() or (isinstance(error, FileExistsError) and error.filename == str(path)):
                 raise
             cause = (
                 f"The recording could not go on: {error.strerror}." if isinstance(error, OSError) else error
             )
             raise PetlutError(f"{cause} The events that had arrived are in {path}.") from error
-    if done.whole:
-        path = path.replace(asked)
     slow = f"{done.missed:,} more that the link was too slow to carry"
     return _outcome(f"{done.events:,} events in {done.seconds:.1f} s, and {slow}", path, asked)
 
@@ -111,7 +114,8 @@ def _flood(args: argparse.Namespace) -> int:
     def save(flood: "Flood") -> None:
         nonlocal path
         path = args.output if flood.whole else _unused(args.output)
-        write_flood(path, flood.counts, flood.readout)
+        with replacing_together(keep=True):
+            write_flood(path, flood.counts, flood.readout)
 
     with _open(args) as board:
         try:

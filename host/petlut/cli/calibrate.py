@@ -59,8 +59,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from petlut.calibration.scanner.folder import REPORT
     from petlut.calibration.scanner.summary import worst_first
-    from petlut.report.blocks import REPORT
     from petlut.report.scanner import calibrate_scanner
 
     rows = calibrate_scanner(

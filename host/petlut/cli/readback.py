@@ -5,6 +5,7 @@ from pathlib import Path
 
 from petlut.cli import ports, table_files
 from petlut.support.errors import Exit
+from petlut.support.files import replacing_together
 
 _HOLDINGS = {
     "NOTHING": "no table",
@@ -48,7 +49,8 @@ def run(args: argparse.Namespace) -> int:
             return Exit.DONE
         image = readback(board, args.block)
     if args.output.suffix.lower() == ".npy":
-        write_lut(args.output, image.table)
+        with replacing_together(keep=True):
+            write_lut(args.output, image.table)
         print(f"Table of block {args.block}: {args.output}")
     else:
         from petlut.calibration.exchange.importing import table_of_image

@@ -10,13 +10,12 @@ from PIL import Image
 
 from petlut.calibration.model.table_file import load_table
 from petlut.calibration.result import Calibration, Status
-from petlut.calibration.scanner.folder import TableFolder
+from petlut.calibration.scanner.folder import REPORT, TableFolder
 from petlut.calibration.scanner.summary import BlockRow, worst_first
 from petlut.report.drawing import draw
 from petlut.report.page import png, write_page
 from petlut.support.files import as_written, write_atomically
 
-REPORT = "report.html"
 # report.html carries this many blocks whole, the worst, and links to the pages of the others.
 BLOCKS_IN_REPORT = 12
 # A page that cannot load this picture has been copied out of its folder, and shows no links to the others.

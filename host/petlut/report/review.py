@@ -8,12 +8,12 @@ from pathlib import Path
 from petlut.calibration.model.table_file import load_table
 from petlut.calibration.result import Calibration, Corrections, Status
 from petlut.calibration.scanner.corrections import decide
-from petlut.calibration.scanner.folder import SUFFIX, TableFolder, copy_name, mark_of, stamp, table_names
+from petlut.calibration.scanner.folder import SUFFIX, TableFolder, copy_name, stamp, table_names
 from petlut.calibration.scanner.refit import refit
 from petlut.calibration.scanner.summary import BlockRow, worst_first
 from petlut.report.scanner import store_and_report, write_report
 from petlut.support.errors import InputError, PetlutError
-from petlut.support.files import PathLike
+from petlut.support.files import PathLike, mark_of
 
 # Undo and accept ask again for fits that were just made.
 _REMEMBERED_FITS = 16
@@ -35,9 +35,7 @@ def _fit(
     if corrections == replace(saved.corrections, accepted=False):
         return saved
     if saved.imported:
-        saved = replace(
-            saved, provenance=replace(saved.provenance, imported_copy=mark_of(table.read_bytes()))
-        )
+        saved = replace(saved, provenance=replace(saved.provenance, imported_copy=mark_of(table)))
     elif (mark := saved.provenance.imported_copy) and not corrections.steer_the_fit:
         with suppress(PetlutError, OSError):  # the copy has been deleted, so petlut's cells stay
             return load_table(table.parent / copy_name(table.stem, mark))

@@ -1,7 +1,11 @@
 """Writing files so that a reader sees the old contents or the new, never a part."""
 
+import filecmp
+import hashlib
+import logging
 import os
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
@@ -10,6 +14,8 @@ from pathlib import Path
 from petlut.support.errors import InputError
 
 PathLike = str | os.PathLike[str]
+
+EARLIER = "earlier"  # the folder, beside a file, for what it has replaced
 
 # Inside `replacing_together`: for each target, the finished scratch file that waits to take its place.
 _waiting: ContextVar[dict[Path, Path] | None] = ContextVar("waiting", default=None)
@@ -40,11 +46,37 @@ def replacing(path: PathLike) -> Iterator[Path]:
         raise
 
 
+def mark_of(*paths: Path) -> str:
+    """A short name for the contents of these files."""
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()[:8]
+
+
+def earlier_copy(path: Path, mark: str) -> Path:
+    return path.parent / EARLIER / f"{path.stem}-{mark}{path.suffix}"
+
+
+def keep_earlier(*paths: Path) -> None:
+    """Copy files that are about to be replaced, and say where to. Several keep their names, in one folder."""
+    if not (files := [path for path in paths if path.is_file() and path.stat().st_size]):
+        return
+    first, mark, alone = files[0], mark_of(*files), len(files) == 1
+    place = earlier_copy(first, mark) if alone else first.parent / EARLIER / mark
+    for path in files:
+        with replacing(place if alone else place / path.name) as scratch:
+            shutil.copyfile(path, scratch)
+    logging.getLogger(__name__).info("What was there is kept as %s.", place)
+
+
 @contextmanager
-def replacing_together(stale: Iterable[PathLike] = ()) -> Iterator[None]:
+def replacing_together(stale: Iterable[PathLike] = (), *, keep: bool = False) -> Iterator[None]:
     """Hold back every file that this thread writes in the block, and put all in place at its end, or none.
 
     The `stale` files, such as outputs of an earlier run, are then deleted unless they were written anew.
+    With `keep`, the files that are replaced go to `keep_earlier`, unless none of them changes.
     """
     waiting: dict[Path, Path] = {}
     outer, token = _waiting.get(), _waiting.set(waiting)
@@ -60,6 +92,8 @@ def replacing_together(stale: Iterable[PathLike] = ()) -> Iterator[None]:
             yield
         finally:
             _waiting.reset(token)
+        if keep and any(old.exists() and not filecmp.cmp(old, new, False) for old, new in waiting.items()):
+            keep_earlier(*waiting)
         try:
             put_in_place()
         except KeyboardInterrupt:  # too late to turn back

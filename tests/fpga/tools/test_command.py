@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import petlut
-from petlut.calibration.exchange.driver import export_for_core
+from petlut.calibration.exchange.driver import c_header, export_for_core
 from petlut.calibration.gate import UnderReviewError
 from petlut.calibration.model.board_image import image_for
 from petlut.calibration.model.energy import Energy
@@ -217,6 +217,28 @@ def test_a_table_is_exported_for_the_core_that_a_header_describes(cli, table, ta
         == 2
     )
     assert (tmp_path / "table.h").read_text() == before
+
+
+def test_no_file_name_gives_a_table_the_name_of_a_cores_function(table, tmp_path):
+    names = {"load": "load_table", "wait": "wait_table", "b-load": "b_load_table", "unload": "unload"}
+    cores = ("petlut", "petlut_b")
+    for core in cores:
+        (tmp_path / f"{core}.h").write_text(c_header(CONFIGS["core"].description, core))
+    for stem in names:
+        export_for_core(table, tmp_path / f"{stem}.h", tmp_path / "petlut.h")
+    lines = [f'#include "{stem}.h"' for stem in (*cores, *names)]
+    lines += [
+        f"uint32_t {name}(void) {{ return petlut_load(0, 0, petlut_{name}, 0); }}" for name in names.values()
+    ]
+    (tmp_path / "main.c").write_text("\n".join([*lines, ""]))
+    subprocess.run(["cc", "-fsyntax-only", "-Werror", "main.c"], cwd=tmp_path, check=True)
+
+
+def test_an_export_for_a_core_keeps_the_file_that_it_replaces(table, tmp_path):
+    (tmp_path / "core.h").write_text(c_header(CONFIGS["core"].description, "petlut"))
+    (tmp_path / "table.h").write_text("the lab's")
+    export_for_core(table, tmp_path / "table.h", tmp_path / "core.h")
+    assert [copy.read_text() for copy in tmp_path.glob("earlier/table-*.h")] == ["the lab's"]
 
 
 def test_the_manual_lists_every_register():

@@ -9,7 +9,7 @@ from petlut.calibration.model.board_image import image_for
 from petlut.contract.protocol import Description, Holding, ReplyStatus
 from petlut.contract.registers import BUSY, Register, driver_words
 from petlut.support.errors import InputError
-from petlut.support.files import PathLike, write_atomically
+from petlut.support.files import PathLike, replacing_together, write_atomically
 
 if TYPE_CHECKING:
     from petlut.calibration.result import Calibration
@@ -125,10 +125,12 @@ def export_for_core(table: "Calibration", path: PathLike, header: PathLike, *, f
         raise InputError(f"{target} is a core's own header. Give the table another name.")
     words = driver_words(image_for(table, read_core(header), force=force))
     if target.suffix.lower() == ".bin":
-        write_atomically(target, words.astype("<u4").tobytes())
+        contents = words.astype("<u4").tobytes()
     else:
         name = "petlut_" + re.sub(r"[^A-Za-z0-9]+", "_", target.stem)
         name += "_table" * name.endswith(_FUNCTIONS)
         body = textwrap.indent(textwrap.fill(" ".join(f"0x{word:08x}," for word in words), 96), "    ")
-        write_atomically(target, f"#include <stdint.h>\n\nstatic const uint32_t {name}[] = {{\n{body}\n}};\n")
+        contents = f"#include <stdint.h>\n\nstatic const uint32_t {name}[] = {{\n{body}\n}};\n".encode()
+    with replacing_together(keep=True):
+        write_atomically(target, contents)
     return target

@@ -11,7 +11,7 @@ from petlut.formats.listing import natural
 from petlut.formats.luts import SHEETS, refuse_to_replace_data
 from petlut.formats.text.delimited import read_table, write_table
 from petlut.support.errors import InputError
-from petlut.support.files import PathLike
+from petlut.support.files import PathLike, replacing_together
 from petlut.support.progress import progress
 
 
@@ -63,5 +63,6 @@ def export_scanner(directory: PathLike, path: PathLike) -> dict[str, Status]:
                 yield [block, crystal, before + crystal, *cells, statuses[block]]
             before += len(columns["crystal"])
 
-    write_table(target, ["block", "crystal", "global_id", *list(template)[1:], "status"], rows())
+    with replacing_together(keep=True):
+        write_table(target, ["block", "crystal", "global_id", *list(template)[1:], "status"], rows())
     return statuses

@@ -4,7 +4,6 @@ The tables are the truth. The ledger, `.petlut/blocks.json`, adds what they leav
 folders of their inputs, and saves opening thousands of them for a summary.
 """
 
-import hashlib
 import json
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -31,9 +30,10 @@ from petlut.formats.listing import natural
 from petlut.formats.options import InputOptions
 from petlut.formats.text.delimited import write_table
 from petlut.support.errors import InputError, PetlutError
-from petlut.support.files import PathLike, as_written, write_atomically
+from petlut.support.files import PathLike, as_written, earlier_copy, keep_earlier, mark_of, write_atomically
 
 SUFFIX = ".plut"
+REPORT = "report.html"
 _POLL_SECONDS = 0.002  # a table is stored in a few milliseconds
 
 
@@ -51,13 +51,9 @@ def stamp(path: Path) -> list[int] | None:
     return [status.st_size, status.st_mtime_ns, status.st_ino]
 
 
-def mark_of(contents: bytes) -> str:
-    return hashlib.sha256(contents).hexdigest()[:8]
-
-
 def copy_name(block: str, mark: str) -> str:
     """Where in its folder a replaced table is kept."""
-    return f"earlier/{block}-{mark}{SUFFIX}"
+    return earlier_copy(Path(f"{block}{SUFFIX}"), mark).as_posix()
 
 
 @dataclass(frozen=True)
@@ -96,7 +92,7 @@ class TableFolder:
         """Save a block's table. The one that it replaces is kept, and this returns where in the folder."""
         table, copy, contents = self.table(block), None, table_bytes(result)
         if keep and table.exists() and (old := table.read_bytes()) != contents:
-            copy = copy_name(block, mark_of(old))
+            copy = copy_name(block, mark_of(table))
             write_atomically(self.path / copy, old)
         write_atomically(table, contents)
         return copy
@@ -204,11 +200,22 @@ class TableFolder:
             return BlockRow(block, Status.FAILED, explain(error))
 
     @contextmanager
+    def _rewriting(self, *paths: Path) -> Iterator[None]:
+        """Around the writing of these files. Any that is not as petlut left it is kept first."""
+        record = self._ledger.with_name("written")
+        own = record.read_bytes() if record.exists() else b""
+        for path in paths:
+            if path.is_file() and mark_of(path).encode() not in own.split():
+                keep_earlier(path)
+        yield
+        write_atomically(record, " ".join(map(mark_of, filter(Path.is_file, map(as_written, paths)))))
+
+    @contextmanager
     def updated(self, fresh: Sequence[BlockRow] = ()) -> Iterator[list[BlockRow]]:
         """Record the `fresh` rows and rewrite summary.csv. Yields the rows of every block in the folder,
         which no other writer changes before the `with` block ends.
         """
-        with self._editing() as entries:
+        with self._editing() as entries, self._rewriting(self.summary, self.path / REPORT):
             for row in fresh:
                 entries.setdefault(row.block, {}).update(row=vars(row), stamp=stamp(self.table(row.block)))
             current = {row.block for row in fresh}
