@@ -12,12 +12,14 @@ import pytest
 from playwright.sync_api import expect
 
 from petlut import dpet
+from petlut.dpet.study.dataset import find_scans
 from petlut.formats.text.delimited import read_table
 from petlut.report import volume
 from petlut.report.dpet import write_report
 from petlut.report.seed_drafts import SeedDraft
 from petlut.report.seed_server import SeedServer
 from petlut.support.errors import InputError
+from petlut.support.files import write_atomically
 
 DURATIONS = np.repeat([30.0, 120, 400], [4, 4, 8])
 RATES = {2: {"K1": 0.1, "k2": 0.13, "k3": 0.06}, 3: {"K1": 0.05, "k2": 0.11, "k3": 0.03}}
@@ -258,6 +260,44 @@ def test_unsaved_seeds_outlive_the_tab_and_the_server(earlier, seed, serving, pa
     assert (saved_seeds() == 500).sum() > (earlier == 500).sum() and not list(Path(".petlut/seeds").iterdir())
 
 
+def test_one_tab_does_not_undo_the_unsaved_seeds_of_another(earlier, seed, page):
+    server, other = seed(), page.context.new_page()
+    other.goto(server.url)
+    ready(other, "#stage")
+    with page.expect_response("**/keep"):
+        paint(page, (0.5, 0.5), (0.6, 0.5))
+    painted = page.locator("#classes output").all_inner_texts()
+    paint(other, (0.2, 0.2), (0.5, 0.2))
+    expect(other.locator("#message.failed")).to_contain_text("only in this tab. Another tab")
+    expect(other.get_by_role("button", name="Download the seeds")).to_be_visible()
+    for key in "zy":
+        with other.expect_response("**/keep"):
+            keys(other, key)
+    keys(other, "s")
+    expect(other.locator("#state")).to_have_text("saved")
+
+    other.reload()
+    ready(other, "#stage")
+    expect(other.locator("#classes output")).to_have_text(painted)
+    for across in (0.3, 0.7):  # having shown that draft, it may go on with it
+        with other.expect_response("**/keep") as kept:
+            paint(other, (across, 0.8), (across, 0.9))
+        assert kept.value.ok
+    keys(other, "s")
+    expect(other.locator("#message.failed")).to_contain_text("changed on disk")
+
+
+def test_saved_results_keep_those_that_they_replace(earlier, seed, page):
+    seed(settings={"model": "patlak"})
+    keys(page, "r", "r")
+    first = {path.name: path.read_bytes() for path in Path("seeds-results").iterdir()}
+    paint(page, (0.5, 0.5), (0.6, 0.5))
+    keys(page, "r")
+    expect(page.locator("#message")).to_contain_text("seeds-results/earlier")
+    (copy,) = Path("seeds-results/earlier").iterdir()
+    assert {path.name: path.read_bytes() for path in copy.iterdir()} == first
+
+
 def test_other_seeds_replace_neither_unseen_ones_nor_their_own_file(earlier, seed, page):
     nibabel.Nifti1Image(SEEDS, AFFINE).to_filename("atlas.nii.gz")
     seed(start="atlas.nii.gz")
@@ -341,3 +381,9 @@ def test_only_the_page_itself_can_save_seeds(study, serving):
     for runs in ([], [1, 5], [3, TRUTH.size], [1, 1 << 40], [1, -1, 2, TRUTH.size + 1]):
         assert status(runs) == 400
     assert not Path("seeds.nii.gz").exists() and status() == 200
+
+
+def test_a_fit_of_a_folder_passes_over_earlier_results(here):
+    for name in ("sub-01_tacs.tsv", "earlier/1a2b3c4d/sub-01_tacs.tsv"):
+        write_atomically(name, "")
+    assert [scan.source for scan in find_scans(here, None, False)] == [here / "sub-01_tacs.tsv"]

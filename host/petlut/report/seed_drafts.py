@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from petlut.report.painting import Painting
-from petlut.support.files import PathLike, write_atomically
+from petlut.support.files import PathLike, mark_of, write_atomically
 
 
 class KeptSeeds(NamedTuple):
@@ -23,6 +23,15 @@ class SeedDraft:
         inputs = b"\0".join(os.fsencode(Path(path).resolve()) for path in (pet, start) if path)
         name = f"{output.name}-{hashlib.sha256(inputs).hexdigest()[:8]}.json"
         self._path = output.parent / ".petlut" / "seeds" / name
+
+    @property
+    def mark(self) -> str | None:
+        """Names the draft as it is now. None if there is none."""
+        return mark_of(self._path) if self._path.exists() else None
+
+    def is_free_for(self, seen: object) -> bool:
+        """Whether a tab that last read or wrote the draft with this mark would undo no other tab's work."""
+        return self.mark in (None, seen)
 
     def get(self, shape: tuple[int, ...]) -> KeptSeeds | None:
         with suppress(OSError, ValueError):

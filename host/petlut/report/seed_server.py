@@ -24,7 +24,7 @@ from petlut.report.seed_drafts import SeedDraft
 from petlut.report.server import Action, Conflict, Json, PageServer, reading_request
 from petlut.report.volume import class_colour, volume_data
 from petlut.support.errors import InputError
-from petlut.support.files import PathLike, replacing_together
+from petlut.support.files import EARLIER, PathLike, replacing_together
 
 _MOST_REQUEST_BYTES = 64 << 20  # four million stretches of seeds
 _SAME_PLACE_MM = 0.01
@@ -116,7 +116,7 @@ class SeedServer(PageServer):
         version, seeds = self._version(), self._first_seeds()
         if self._start and self._output.exists():
             version = _UNSEEN
-        kept = self._draft.get(self._study.shape)
+        mark, kept = self._draft.mark, self._draft.get(self._study.shape)
         blank = Labels(np.zeros(self._study.shape, np.int32), {})
         data = {
             **self._shown(seeds or blank),
@@ -124,6 +124,7 @@ class SeedServer(PageServer):
             "colours": [None, *map(class_colour, range(MAX_CLASSES))],
             "version": kept.version if kept else version,
             "draft": kept and kept.painting.as_json(),
+            "mark": mark,
             "saved": not self._start,
             "reference": self._settings.get("reference", []),
         }
@@ -184,11 +185,17 @@ class SeedServer(PageServer):
         with reading_request():
             unsaved, version = request["seeds"], str(request["version"])
         if not unsaved:
-            self._draft.drop()
+            self._drop_draft(request)
             return {"fault": ""}
+        if not self._draft.is_free_for(request.get("mark")):
+            raise Conflict("Another tab has left other unsaved seeds. Save these, or reload to see those.")
         painting = Painting.from_json(request, self._study.shape)
         self._draft.keep(painting, version)
-        return {"fault": painting.naming_fault()}
+        return {"fault": painting.naming_fault(), "mark": self._draft.mark}
+
+    def _drop_draft(self, request: Json) -> None:
+        if self._draft.is_free_for(request.get("mark")):
+            self._draft.drop()
 
     def _save(self, request: Json) -> Json:
         painting = Painting.from_json(request, self._study.shape)
@@ -197,7 +204,7 @@ class SeedServer(PageServer):
         save_seeds(self._output, painting.labels(), painting.names, self._study)
         self._start = self._first_names = None
         with suppress(OSError):  # the seeds are saved, whatever becomes of their draft
-            self._draft.drop()
+            self._drop_draft(request)
         logging.getLogger(__name__).info("Saved %s.", self._output)
         return {"version": self._version()}
 
@@ -205,8 +212,9 @@ class SeedServer(PageServer):
         """From the files, as `petlut segment` would, so that the results name what they were made from."""
         self._check_version(request)
         result = segment(self._pet, self._output, **self._chosen(request))
-        with replacing_together():
+        with replacing_together(keep=True):
             result.save(self._results)
             write_report(result, self._results / "report.html")
         logging.getLogger(__name__).info("Saved the results in %s.", self._results)
-        return {}
+        earlier = self._results / EARLIER
+        return {"earlier": earlier.is_dir() and str(earlier)}

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from petlut.dpet.study import bids
 from petlut.support.errors import InputError
+from petlut.support.files import EARLIER
 
-_NOT_DATA = ("sourcedata", "code")
+_NOT_DATA = ("sourcedata", "code", EARLIER)
 _TABLE = re.compile(r".+_tacs\.tsv")
 _IMAGE = re.compile(r"sub-.+_pet\.nii(\.gz)?")
 _SIDECAR = re.compile(r"sub-.+_pet\.json")

@@ -9,7 +9,7 @@ const view = new StudyView(byId("study"), volume, given.cursor);
 const painting = new Painting(volume, given.seeds);
 const list = new ClassList(byId("classes"), painting, given.colours);
 const seedPalette = classPalette(given.colours);
-let { version } = given;
+let { version, mark } = given; // of the saved seeds, and of the draft that this tab last read or wrote
 let saved = given.saved ? given.seeds : null;
 let segmented = null; // the request that the result on show answers
 let kept = null; // the seeds that the server last got a draft of
@@ -79,11 +79,12 @@ function keep() {
     const seeds = painting.history.now;
     if (seeds === kept) return;
     kept = seeds;
-    const { fault } = await post("keep", { seeds: unsaved() ? seeds : null, version }, STOPPED).catch((error) => {
+    const { fault, mark: written } = await post("keep", { seeds: unsaved() ? seeds : null, version, mark }, STOPPED).catch((error) => {
       byId("rescue").hidden = false;
       byId("replace").hidden = true;
       return { fault: `These seeds are only in this tab. ${error.stopped ? "petlut seed has stopped." : error.message}` };
     });
+    mark = written ?? mark;
     if (fault || byId("message").textContent === draftFault) say((draftFault = fault), fault && "failed");
   });
 }
@@ -114,7 +115,7 @@ async function save(replace = false) {
   await keeping;
   const seeds = painting.history.now;
   const refused = (error) => Promise.reject(Object.assign(error, { message: `Not saved. ${error.message}`, unsaved: true }));
-  ({ version } = await post("save", { seeds, version, replace }, STOPPED).catch(refused));
+  ({ version } = await post("save", { seeds, version, mark, replace }, STOPPED).catch(refused));
   saved = kept = seeds;
   keep();
   return `Saved ${byId("output").textContent}, which petlut segment takes as --seeds.`;
@@ -123,8 +124,9 @@ async function save(replace = false) {
 async function saveResults() {
   await save();
   if (byId("result").matches(".stale")) await segment();
-  await post("results", { ...choices(), version }, STOPPED);
-  return `Saved the seeds. The labels, curves, parameters and report are in ${byId("results").dataset.folder}.`;
+  const { earlier } = await post("results", { ...choices(), version }, STOPPED);
+  const copies = earlier ? ` Earlier results are kept in ${earlier}.` : "";
+  return `Saved the seeds. The labels, curves, parameters and report are in ${byId("results").dataset.folder}.${copies}`;
 }
 
 // Each press goes to the next slice that has seeds of the class.
