@@ -137,6 +137,11 @@ def test_a_check_that_could_not_be_made_is_no_pass(cli, table, detector, events,
         )
 
 
+def test_a_change_that_rounds_to_nothing_has_no_minus_sign(board, table, events):
+    flash(board, table)
+    assert "lie +0.0% from" in str(replace(validate(board, table, events[:300]), photopeak_change=-1e-4))
+
+
 def test_a_table_without_a_flood_cannot_be_held_against_events(table, events):
     result = judged(import_table(table.table, table.lattice), events)
     assert (result.verdict, "has no flood" in result.reason) == ("undecided", True)

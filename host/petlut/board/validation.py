@@ -96,7 +96,7 @@ class Validation:
                 "Check --block, or flash this one."
             )
         if self.photopeak_change is not None and not self.doubt:
-            lines.append(f"The photopeaks lie {self.photopeak_change:+.1%} from the table's.")
+            lines.append(f"The photopeaks lie {self.photopeak_change:+z.1%} from the table's.")
         return "\n".join([*lines, *filter(None, [self.doubt]), self.clustering.reason])
 
 

@@ -45,8 +45,8 @@ def _figures(check: "Check") -> str:
         return "no figures"
     parts = [f"shift {drift.shift:.2f} bins (largest {drift.largest_shift:.2f})"]
     if (change := drift.photopeak_change) is not None:
-        parts.append(f"photopeaks {change:+.1%} (largest {drift.largest_photopeak_change:+.1%})")
-    parts.append(f"error if kept {drift.error_if_kept:.2%} (a rise of {100 * drift.error_rise:.2f} points)")
+        parts.append(f"photopeaks {change:+z.1%} (largest {drift.largest_photopeak_change:+z.1%})")
+    parts.append(f"error if kept {drift.error_if_kept:.2%} (a rise of {100 * drift.error_rise:z.2f} points)")
     return ", ".join(parts)
 
 
@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
         for check in history.checks if len(histories) == 1 else [history.latest]:
             print(f"  {check.date}: {_figures(check)}")
         if history.trend is not None:
-            print(f"  trend: {history.trend:+.2f} bins a date")
+            print(f"  trend: {history.trend:+z.2f} bins a date")
     if len(histories) > _MOST_LISTED:
         print(f"... and {len(histories) - _MOST_LISTED} less urgent; -o FILE lists them all.")
     tally = Counter(history.verdict for history in histories)

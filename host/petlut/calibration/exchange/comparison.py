@@ -139,7 +139,7 @@ def _remarks(first: Calibration, second: Calibration) -> Iterator[str]:
         if first.lattice.size == second.lattice.size:
             change = second.energy.photopeak / first.energy.photopeak - 1
             if np.abs(change).max() >= _SAME_PHOTOPEAK:
-                yield f"Photopeaks change by {change.min():+.1%} to {change.max():+.1%}."
+                yield f"Photopeaks change by {change.min():+z.1%} to {change.max():+z.1%}."
 
 
 def compare_tables(first: Calibration, second: Calibration) -> Comparison:
