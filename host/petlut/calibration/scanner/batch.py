@@ -43,6 +43,18 @@ def _lost(old: Calibration | None, new: Calibration) -> str:
     return "its gains" if old and old.energy and not new.energy else ""
 
 
+def _superseded(outcomes: list[_Outcome], later: Sequence[_Outcome | None], how: str) -> list[_Outcome]:
+    """`outcomes` with the `later` ones in their place, which still tell what the first try replaced."""
+    by_block = {each.row.block: each for each in outcomes}
+    for each in filter(None, later):
+        first = by_block[each.row.block]
+        by_block[each.row.block] = each._replace(
+            set_aside=first.set_aside or each.set_aside, lost=first.lost or each.lost
+        )
+        _log.info("%s: %s.", each.row.block, how)
+    return list(by_block.values())
+
+
 def _more(items: Sized, how: str) -> str:
     return f", and {len(items) - 1} more {how}" if len(items) > 1 else ""
 
@@ -126,49 +138,32 @@ class Batch:
                 return self.update(replace(job, start=start))
         return None
 
-    def _consulted(self, jobs: Sequence[Job], outcomes: list[_Outcome], cores: int | None) -> list[_Outcome]:
-        """The outcomes once the blocks have voted on the grid, and have started those that are in doubt."""
-        by_block = {each.row.block: each for each in outcomes}
-        jobs = [
-            replace(
-                job, block=each.row.block, provisional=not each.reused and each.row.status != Status.FAILED
-            )
+    def _regridded(self, jobs: Sequence[Job], outcomes: list[_Outcome], cores: int | None) -> list[_Outcome]:
+        """The outcomes once the blocks have voted on the grid."""
+        if not any(each.grid_open for each in outcomes):
+            return outcomes
+        others = self.folder.rows_but({job.block for job in jobs})
+        if not (usual := usual_grid([each.row for each in outcomes] + others)):
+            return outcomes
+        outvoted = [
+            job
             for job, each in zip(jobs, outcomes, strict=True)
+            if each.grid_open and (not each.row.grid or lacks_an_edge(Lattice.of(each.row.grid), usual))
         ]
+        later = run_all("Regridding", self._voted(usual).attempt, outvoted, cores)
+        return _superseded(outcomes, later, f"taken to be {usual}, as most blocks are")
 
-        def record(later: Sequence[_Outcome | None], what: str) -> None:
-            for each in filter(None, later):
-                first = by_block[each.row.block]
-                by_block[each.row.block] = each._replace(
-                    set_aside=first.set_aside or each.set_aside, lost=first.lost or each.lost
-                )
-                _log.info("%s: %s.", each.row.block, what)
-
-        to_vote = any(each.grid_open for each in outcomes)
-        if to_vote and (
-            usual := usual_grid([each.row for each in outcomes] + self.folder.rows_but(by_block))
-        ):
-            outvoted = [
-                job
-                for job, each in zip(jobs, outcomes, strict=True)
-                if each.grid_open and (not each.row.grid or lacks_an_edge(Lattice.of(each.row.grid), usual))
-            ]
-            record(
-                run_all("Regridding", self._voted(usual).attempt, outvoted, cores),
-                f"taken to be {usual}, as most blocks are",
-            )
-        rows = [each.row for each in by_block.values()]
+    def _restarted(self, jobs: Sequence[Job], outcomes: list[_Outcome], cores: int | None) -> list[_Outcome]:
+        """The outcomes once the blocks in doubt have been started from their sisters."""
+        rows = [each.row for each in outcomes]
         sisters = {grid: witnesses(rows, grid) for grid in {row.grid for row in rows}}
         doubted = [
             (job, sisters[row.grid])
-            for job, (row, reused, *_) in zip(jobs, by_block.values(), strict=True)
+            for job, (row, reused, *_) in zip(jobs, outcomes, strict=True)
             if row.status == Status.REVIEW and sisters[row.grid] and not reused and not job.like
         ]
-        record(
-            run_all("Restarting", self._with_sisters, doubted, cores),
-            "numbered with the help of its sisters",
-        )
-        return list(by_block.values())
+        later = run_all("Restarting", self._with_sisters, doubted, cores)
+        return _superseded(outcomes, later, "numbered with the help of its sisters")
 
     def _likes(self, like: Path | None, names: Sequence[str], sources: Sequence[Source]) -> list[Path | None]:
         if like is None or not like.is_dir():
@@ -242,7 +237,12 @@ class Batch:
             for name, source, table in zip(names, sources, likes, strict=True)
         ]
         outcomes = [self._alone(jobs[0])] if alone else run_all("Calibrating", self.attempt, jobs, cores)
-        outcomes = self._consulted(jobs, outcomes, cores)
+        again = [
+            replace(job, block=row.block, provisional=not reused and row.status != Status.FAILED)
+            for job, (row, reused, *_) in zip(jobs, outcomes, strict=True)
+        ]
+        outcomes = self._regridded(again, outcomes, cores)
+        outcomes = self._restarted(again, outcomes, cores)
         blocks = [outcome.row.block for outcome in outcomes]
         if renamed := [(s.path, block) for s, block in zip(sources, blocks, strict=True) if block != s.stem]:
             others = _more(renamed, "likewise")
