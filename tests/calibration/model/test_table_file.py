@@ -58,6 +58,20 @@ def test_a_file_of_format_1_opens_whole():
     assert np.mean(old.mixture.table(old.table.shape) == old.table) > 0.999
 
 
+def test_a_file_of_format_2_opens_whole():
+    """Made from 60,000 simulated events, as negative-going charges on a baseline of 100."""
+    path = FROZEN.with_name("format-2.plut")
+    old = petlut.load_table(path)
+    assert (path.read_bytes()[8], str(old.lattice), old.status) == (2, "3x3+2x2", "ok")
+    assert (old.readout.kind, old.readout.polarity, old.energy.source) == ("xy", "negative", "ge68")
+    assert old.corrections == petlut.Corrections({1: (141, 23)}, alive=frozenset({10}))
+    assert old.flood.sum() == old.spectra.counts.sum() == 60_000
+    assert old.energy.efficiency.mean() == pytest.approx(1) and len(old.energy.tube_gains) == 4
+    assert zlib.crc32(old.table.tobytes()) == 3104972025
+    answers = petlut.apply(old, np.array([[43.4, -57.4, -57.1, 42.5], [88.6, -50.2, -44.2, 82.4]]))
+    assert answers[["crystal", "energy"]].tolist() == [(11, 496), (6, 357)]
+
+
 def test_the_documented_layout_is_enough_to_read_it(saved):
     data = saved.read_bytes()
     magic, version, length = struct.unpack_from("<8sII", data)
