@@ -13,6 +13,7 @@ from petlut.calibration.model.lattice import Lattice
 from petlut.calibration.model.mixture import Mixture
 from petlut.calibration.model.provenance import Provenance
 from petlut.contract.readout import COORD_BITS, Readout, checked_bits
+from petlut.support.errors import InputError
 
 
 class Status(StrEnum):
@@ -34,14 +35,38 @@ class Crystals:
     doubtful: NDArray[np.bool_]
 
 
+def _id(crystal: float) -> int:
+    """A truth value is refused, since a mask would pass for crystals 0 and 1."""
+    if isinstance(crystal, bool | np.bool_) or crystal != int(crystal):
+        raise ValueError(f"{crystal!r} is no id")
+    return int(crystal)
+
+
 @dataclass(frozen=True)
 class Corrections:
-    """What a person has decided about a block."""
+    """What a person has decided about a block. NumPy's numbers, lists and arrays become the types below."""
 
     pins: Mapping[int, tuple[float, float]] = field(default_factory=dict)  # crystal id: x, y in flood bins
     dead: frozenset[int] = frozenset()
     accepted: bool = False  # of the fit that holds these corrections; `calibrate` never passes it on
     alive: frozenset[int] = frozenset()
+
+    def __post_init__(self) -> None:
+        try:
+            pins = {_id(crystal): (float(x), float(y)) for crystal, (x, y) in self.pins.items()}
+            dead, alive = frozenset(map(_id, self.dead)), frozenset(map(_id, self.alive))
+        except (AttributeError, OverflowError, TypeError, ValueError) as error:
+            raise InputError(
+                f"These corrections cannot be read ({error}). Give pins as {{id: (x, y)}}, and dead and "
+                "alive as lists of crystal ids."
+            ) from None
+        for name, value in {
+            "pins": pins,
+            "dead": dead,
+            "alive": alive,
+            "accepted": bool(self.accepted),
+        }.items():
+            object.__setattr__(self, name, value)
 
     @property
     def steer_the_fit(self) -> bool:

@@ -82,14 +82,8 @@ class Review:
         self._seen[block] = current
         if corrections is None:
             return load_table(self._folder.table(block))
-        pins = tuple(sorted((int(k), (float(x), float(y))) for k, (x, y) in corrections.pins.items()))
-        return _fit(
-            self._folder.table(block).resolve(),
-            current,
-            pins,
-            frozenset(map(int, corrections.dead)),
-            frozenset(map(int, corrections.alive)),
-        )
+        pins = tuple(sorted(corrections.pins.items()))
+        return _fit(self._folder.table(block).resolve(), current, pins, corrections.dead, corrections.alive)
 
     def save(
         self,

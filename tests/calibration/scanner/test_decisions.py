@@ -108,3 +108,32 @@ def test_sisters_start_only_an_untouched_doubt_and_only_if_they_agree(fit, monke
         assert sisters.agreed_start(table, [fit, fit]) is None
     for other in (replace(fit, status="review"), flagged(fit, dead=ONLY_7)):
         assert sisters.agreed_start(doubted, [fit, other]) is None
+
+
+@pytest.mark.parametrize("kind", [list, set, np.array])
+def test_corrections_may_be_given_in_numpys_types(fit, tmp_path, kind):
+    place = fit.centres[3].round()
+    plain = Corrections({3: tuple(place.tolist())}, frozenset({7, 8}), alive=frozenset({0}))
+    given = Corrections(
+        {np.int64(3): place.astype(np.float32)}, kind([np.uint8(7), 8]), np.False_, kind([0.0])
+    )
+    petlut.save_table(petlut.calibrate(fit.flood, like=fit, corrections=given), tmp_path / "a.plut")
+    petlut.save_table(fit, tmp_path / "b.plut")
+    petlut.Review(tmp_path).save("b", given, accepted=False)
+    assert all(petlut.load_table(tmp_path / f"{name}.plut").corrections == given == plain for name in "ab")
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"dead": ONLY_7},
+        {"dead": [2.5]},
+        {"alive": "12"},
+        {"dead": 7},
+        {"pins": {1: (2, 3, 4)}},
+        {"pins": np.ones((3, 2))},
+    ],
+)
+def test_corrections_that_name_no_crystals_are_refused(given):
+    with pytest.raises(petlut.InputError, match="crystal ids"):
+        Corrections(**given)
