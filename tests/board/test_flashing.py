@@ -143,18 +143,8 @@ def test_a_table_that_is_read_back_flashes_as_the_same_image(cli, table, saved, 
     energy = replace(table.energy, saturation=np.full(36, 0.25)) if gains else None
     assert cli("flash", saved(replace(table, readout=readout, energy=energy)), *port).status == 0
     assert "6x6 crystals" in cli("readback", *port, "-o", back).out
-    assert "already current" in cli("flash", back, *port, "--force").out
-    assert cli("readback", *port, "-o", back, "--grid", "5x5").status == 2
-
-
-def test_a_board_does_not_vouch_for_a_table_that_was_forced_on_it(cli, table, saved, tmp_path):
-    port, back = ("--port", f"sim://{tmp_path}"), tmp_path / "backups" / "back.plut"
-    assert cli("flash", saved(replace(table, status=Status.REVIEW)), *port, "--force").status == 0
-    done = cli("readback", *port, "-o", back)
-    assert (petlut.load_table(back).status, done.status, "--force" in done.out) == ("review", 0, True)
-    assert cli("flash", back, *port).status == 3
-    petlut.Review(back.parent).save("back", petlut.Corrections(), accepted=True)
     assert "already current" in cli("flash", back, *port).out
+    assert cli("readback", *port, "-o", back, "--grid", "5x5").status == 2
 
 
 def test_ids_that_are_read_back_keep_the_table_that_they_replace(cli, table, other_table, saved, tmp_path):

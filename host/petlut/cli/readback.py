@@ -57,5 +57,4 @@ def run(args: argparse.Namespace) -> int:
 
         table_files.save(table := table_of_image(image, args.grid), args.output)
         print(f"Table of block {args.block}, {table.lattice} crystals: {args.output}")
-        print(f"{table.reason} So it is under review: accept it with `petlut review`, or use --force.")
     return Exit.DONE

@@ -231,10 +231,7 @@ def import_table(
 
 
 def table_of_image(image: BlockImage, grid: "Grid | None" = None) -> Calibration:
-    """What a board holds, as a table that gives the same image again. Without `grid`, the cells show it.
-
-    It is under review, because an image holds no verdict.
-    """
+    """What a board holds, as a table that gives the same image again. Without `grid`, the cells show it."""
     with_gains = int(np.count_nonzero(image.gains))
     lattice = Lattice.of(grid) if grid else bare.likeliest_lattice(image.table, with_gains)
     if (least := max(int(image.table.max()) + 1, with_gains)) > lattice.size or 0 < with_gains < lattice.size:
@@ -245,5 +242,5 @@ def table_of_image(image: BlockImage, grid: "Grid | None" = None) -> Calibration
     energy = None
     if with_gains:
         energy = Energy.of_words(image.gains[:with_gains], image.bend, image.readout, image.window)
-    reason = "Read back from a board, which does not record whether a table was ok or was flashed by force."
-    return replace(table, energy=energy, status=Status.REVIEW, reason=reason)
+    reason = "Read back from a board, which does not record whether it was ok. Not checked against a flood."
+    return replace(table, energy=energy, reason=reason)
