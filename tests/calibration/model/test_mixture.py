@@ -61,3 +61,13 @@ def test_rebinning_there_and_back_changes_nothing():
     gaussians, scale = random_gaussians(0), np.array([0.5, 0.25])
     gaussians[..., 4] = 0
     assert rebinned(rebinned(gaussians, scale), 1 / scale) == pytest.approx(gaussians)
+
+
+@pytest.mark.parametrize("degrees", [3, 30, 45, 80, 135])
+def test_a_thin_slanting_streak_is_followed_to_its_ends(degrees):
+    along = np.array([np.cos(np.radians(degrees)), np.sin(np.radians(degrees))])
+    xx, xy, _, yy = (100 * np.outer(along, along) + 0.2 * np.eye(2)).ravel()
+    gaussians = np.array([[[1, 30, 22, xx, xy, yy]]])
+    sums, _, density = em.expectation(np.ones(SHAPE), gaussians, 1.0, 1e-14)
+    assert density - 1 == pytest.approx(naive(gaussians)[0, 0], abs=1e-12)
+    assert sums[0, 0, 0] == pytest.approx(np.sum(1 - 1 / density))

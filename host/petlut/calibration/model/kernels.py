@@ -22,90 +22,115 @@ def _span(centre: float, half: float, size: int) -> tuple[int, int]:
 @kernel
 def _footprint(gaussian: Floats, floor: float, height: int) -> tuple[float, float, int, int, float]:
     """The peak density, the squared Mahalanobis distance at which it has fallen to `floor`, the first and
-    end row within that reach, and the decay that `_line` describes."""
+    end row within that reach, and the decay that `_strip` describes."""
     determinant = gaussian[3] * gaussian[5] - gaussian[4] ** 2
     peak = gaussian[0] / (2 * math.pi * math.sqrt(determinant))
     reach = 2 * math.log(peak / floor) if peak > floor else 0.0
     top, bottom = _span(gaussian[2], math.sqrt(reach * gaussian[5]), height)
-    return peak, reach, top, bottom, math.exp(-gaussian[5] / determinant)
+    return peak, reach, top, bottom, math.exp(-gaussian[3] / determinant)
 
 
 @kernel
-def _line(gaussian: Floats, peak: float, reach: float, row: int, width: int) -> tuple[int, int, float, float]:
-    """Where a Gaussian crosses a row: first and end bin, first value and first ratio.
+def _strip(
+    gaussian: Floats, peak: float, reach: float, top: int, bottom: int, work: Floats
+) -> tuple[int, int, int]:
+    """Begin a box of bins at row `top`, and return its end row, and its first and end column.
 
-    From bin to bin the value is multiplied by the ratio, and the ratio by the decay.
+    `work[0]` gets the Gaussian's values in that row, and `work[1]` their ratios to those of the next. Each row
+    further on, the ratios are multiplied by the decay. So a row costs no exponential, and is vectorised.
+    A slanting Gaussian takes several boxes, since the far corners of a single one would underflow.
     """
-    dy = row + 0.5 - gaussian[2]
     slope = gaussian[4] / gaussian[5]
-    variance = gaussian[3] - gaussian[4] * slope
-    across = dy * dy / gaussian[5]
-    centre = gaussian[1] + slope * dy
-    first, end = _span(centre, math.sqrt(max(reach - across, 0.0) * variance), width)
-    dx = first + 0.5 - centre
-    value = peak * math.exp(-0.5 * (across + dx * dx / variance))
-    return first, end, value, math.exp(-(dx + 0.5) / variance)
+    variance = gaussian[3] - gaussian[4] * slope  # along a row
+    half, dy = math.sqrt(reach * variance), top + 0.5 - gaussian[2]
+    rows = int(min(1 + half / (abs(slope) + 1e-9), bottom - top))
+    drift = slope * (rows - 1) / 2
+    left, right = _span(gaussian[1] + slope * dy + drift, half + abs(drift), work.shape[1])
+    dx = left + 0.5 - gaussian[1] - slope * dy
+    value = peak * math.exp(-0.5 * (dx * dx / variance + dy * dy / gaussian[5]))
+    onwards, narrowing = math.exp(-(dx + 0.5) / variance), math.exp(-1 / variance)
+    ratio = math.exp(slope * (dx - slope / 2) / variance - (dy + 0.5) / gaussian[5])
+    shear = math.exp(slope / variance)
+    for k in range(right - left):
+        work[0, k], work[1, k] = value, ratio
+        value, onwards, ratio = value * onwards, onwards * narrowing, ratio * shear
+    return top + rows, left, right
 
 
 @kernel
-def _add(gaussian: Floats, floor: float, image: Floats) -> tuple[float, int, int]:
-    """Returns the Gaussian's reach, and its first and end row."""
+def _add(gaussian: Floats, floor: float, image: Floats, work: Floats) -> tuple[int, int, int, int]:
+    """Returns the first and end row, and the first and end column, that the Gaussian touches."""
     peak, reach, top, bottom, decay = _footprint(gaussian, floor, image.shape[0])
-    for row in range(top, bottom):
-        first, end, value, ratio = _line(gaussian, peak, reach, row, image.shape[1])
-        line = image[row, first:end]
-        for k in range(end - first):
-            line[k] += value
-            value *= ratio
-            ratio *= decay
-    return reach, top, bottom
+    values, ratios, start, first, last = work[0], work[1], top, image.shape[1], 0
+    while start < bottom:
+        end, left, right = _strip(gaussian, peak, reach, start, bottom, work)
+        decayed = 1.0
+        for row in range(start, end):
+            line = image[row, left:right]
+            for k in range(right - left):
+                value = values[k]
+                line[k] += value
+                values[k] = value * ratios[k] * decayed
+            decayed *= decay
+        start, first, last = end, min(first, left), max(last, right)
+    return top, bottom, first, last
 
 
 @kernel
 def add_all(gaussians: Floats, floor: float, image: Floats) -> None:
+    work = np.empty((2, image.shape[1]))
     for crystal in range(gaussians.shape[0]):
         for part in range(gaussians.shape[1]):
-            _add(gaussians[crystal, part], floor, image)
+            _add(gaussians[crystal, part], floor, image, work)
 
 
 @kernel
 def moments(gaussians: Floats, floor: float, image: Floats, sums: Floats) -> None:
-    """Fill `sums` with each Gaussian times `image`, summed with 1, dx, dy, dx², dx dy, dy² about its mean."""
+    """Add to `sums` each Gaussian times `image`, summed with 1, dx, dy, dx², dx dy, dy² about its mean."""
+    work = np.zeros((5, image.shape[1]))
+    values, ratios, mass, down, square = work[0], work[1], work[2], work[3], work[4]
     for crystal in range(gaussians.shape[0]):
         for part in range(gaussians.shape[1]):
             gaussian, out = gaussians[crystal, part], sums[crystal, part]
-            peak, reach, top, bottom, decay = _footprint(gaussian, floor, image.shape[0])
-            for row in range(top, bottom):
-                first, end, value, ratio = _line(gaussian, peak, reach, row, image.shape[1])
-                line = image[row, first:end]
-                dx, dy = first + 0.5 - gaussian[1], row + 0.5 - gaussian[2]
-                mass = along = square = 0.0
-                for k in range(end - first):
-                    share = value * line[k]
-                    mass += share
-                    along += share * dx
-                    square += share * dx * dx
-                    dx += 1
-                    value *= ratio
-                    ratio *= decay
-                out[0] += mass
-                out[1] += along
-                out[2] += mass * dy
-                out[3] += square
-                out[4] += along * dy
-                out[5] += mass * dy * dy
+            peak, reach, start, bottom, decay = _footprint(gaussian, floor, image.shape[0])
+            while start < bottom:
+                end, left, right = _strip(gaussian, peak, reach, start, bottom, work)
+                decayed = 1.0
+                for row in range(start, end):
+                    line, dy = image[row, left:right], row + 0.5 - gaussian[2]
+                    for k in range(right - left):
+                        value = values[k]
+                        share = value * line[k]
+                        mass[k] += share
+                        down[k] += share * dy
+                        square[k] += share * dy * dy
+                        values[k] = value * ratios[k] * decayed
+                    decayed *= decay
+                for k in range(right - left):
+                    dx = left + k + 0.5 - gaussian[1]
+                    out[0] += mass[k]
+                    out[1] += mass[k] * dx
+                    out[2] += down[k]
+                    out[3] += mass[k] * dx * dx
+                    out[4] += down[k] * dx
+                    out[5] += square[k]
+                    mass[k] = down[k] = square[k] = 0
+                start = end
 
 
 @kernel
 def _add_crystal(parts: Floats, floor: float, image: Floats) -> tuple[int, int, int, int]:
     """Add one crystal's Gaussians to `image`, and return the box that they touch."""
     top, bottom, left, right = image.shape[0], 0, image.shape[1], 0
+    work = np.empty((2, image.shape[1]))
     for part in range(parts.shape[0]):
-        gaussian = parts[part]
-        reach, first, end = _add(gaussian, floor, image)
-        cols = _span(gaussian[1], math.sqrt(reach * gaussian[3]) + 1, image.shape[1])
-        top, bottom = min(top, first), max(bottom, end)
-        left, right = min(left, cols[0]), max(right, cols[1])
+        box = _add(parts[part], floor, image, work)
+        top, bottom, left, right = (
+            min(top, box[0]),
+            max(bottom, box[1]),
+            min(left, box[2]),
+            max(right, box[3]),
+        )
     return top, bottom, left, right
 
 
