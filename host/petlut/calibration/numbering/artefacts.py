@@ -16,7 +16,11 @@ _MOST_IN_A_LINE = 3.0  # times the mean counts of a line of crystals
 
 _TOWERING = (2.5, 12.0, 100.0)  # how many times too steep a bin must be to be hot
 _SKIRT = 0.1  # of a bin's counts, in the bins around it, shows that it is a sharp peak's summit
-_MOST_IN_A_PEAK = 3.0  # times a crystal's mean counts
+_MOST_IN_A_PEAK = (
+    3.0,
+    6.0,
+)  # times a crystal's mean counts: with no skirt, and with one, as a merged cluster
+_LEAST_IN_A_LINE = 2.0  # likewise
 _CORNER = 3  # bins
 
 _STRIPE = 0.2  # by how much a line's sum must stand out from its neighbours'
@@ -88,13 +92,17 @@ def without_hot_bins(flood: Floats, crystals: int, pitch: float, size: float) ->
 def restore_summits(cooled: Floats, given: Floats, extent: Floats, crystals: int) -> None:
     """Put back into a sharp flood those hot bins that are crystals. `extent` is its low and high x and y.
 
-    A SiPM array's corner crystal lights one sensor alone, so its whole peak can fall into one bin.
+    A crystal that lights one SiPM alone can have its whole peak in one bin. It differs from a hot bin
+    by its skirt, by the other crystals of its row and column, or by lying at a corner.
     """
-    most = _MOST_IN_A_PEAK * cooled.sum() / crystals
-    for y, x in np.argwhere((given != cooled) & (given < most)):
-        skirt = given[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2].sum() - given[y, x]
-        if skirt > _SKIRT * given[y, x] or (np.abs(extent - (x, y)).min(axis=0) <= _CORNER).all():
-            cooled[y, x] = given[y, x]
+    crystal = cooled.sum() / crystals
+    for y, x in np.argwhere(given != cooled):
+        rows, cols, summit = slice(max(y - 1, 0), y + 2), slice(max(x - 1, 0), x + 2), given[y, x]
+        skirted = given[rows, cols].sum() - summit > _SKIRT * summit
+        in_line = min(given[rows].sum(), given[:, cols].sum()) - summit > _LEAST_IN_A_LINE * crystal
+        at_corner = (np.abs(extent - (x, y)).min(axis=0) <= _CORNER).all()
+        if (skirted or in_line or at_corner) and summit < _MOST_IN_A_PEAK[int(skirted)] * crystal:
+            cooled[y, x] = summit
 
 
 def without_stripes(flood: Floats, pitch: Floats) -> Floats:

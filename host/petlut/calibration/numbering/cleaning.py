@@ -84,8 +84,9 @@ def _count_size(flood: Floats) -> float:
     ratios = np.sort((a - b - c + d)[filled] ** 2 / total[filled])
     size = float(ratios[: len(ratios) - len(ratios) // 100].mean() / 0.92)
     # Peaks a bin or two wide pass for noise too, but leave nearly empty bins, and none holds part of a count.
-    if size > 1.5 and np.mean(flood < 0.05 * flood.mean()) > 0.1:
-        return min(size, float(flood[flood > 0].min()))
+    least = float(flood[flood > 0].min())
+    if (size > 1.5 or least == 1) and np.mean(flood < 0.05 * flood.mean()) > 0.1:
+        return min(size, least)
     return size
 
 
