@@ -28,6 +28,7 @@ from petlut.support.errors import CalibrationError, InputError
 _MAY_BE_DARK = 2  # lines
 _LEAST_SEEN = 1 / 8  # of the crystals, as clear peaks
 _LEAST_PATTERN = 16  # peaks; noise makes smaller ones by chance
+_CHANCE_PEAKS = 1.08  # clear peaks for each crystal; with more, the grid that seems to fit has merged lines
 _FEW_LINES = 4
 _FINE_GRID = (16, 16)
 
@@ -72,14 +73,15 @@ def _doubts(flood: NDArray[np.float32], survey: Survey, best: search.Candidate, 
     if not doubts or settled or (doubts == best.verdict.doubts and best.fills_its_grid):
         return doubts
     shown, peaks = read_grid(flood, survey)
-    if shown:
+    if shown and survey.clear_peaks() <= _CHANCE_PEAKS * shown.size:
         dark = (
             ", unless a whole line is dark" if 0 < sum(lattice.span) - sum(shown.span) <= _MAY_BE_DARK else ""
         )
         return [f"The flood shows {shown} crystals: try --grid {shown}{dark}.", *doubts]
     if best.verdict.flat or survey.clear_peaks() < max(2, lattice.size * _LEAST_SEEN):
         if peaks >= _LEAST_PATTERN:
-            return [f"The flood shows a pattern of {peaks} peaks or more: check --grid.", *doubts]
+            advice = f"The flood shows a pattern of {peaks} peaks or more: check --grid."
+            return [advice, *doubts] if peaks > lattice.size else doubts
         raise CalibrationError(
             f"The flood shows no {lattice} lattice of crystals, nor any other. "
             + (

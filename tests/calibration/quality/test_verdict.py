@@ -116,7 +116,9 @@ def test_a_pin_that_bends_the_lattice_is_named():
 def test_a_gap_that_could_as_well_lie_elsewhere_is_named():
     row = np.arange(1, 8)
     halfway = planted((0, WEIGHT, 0.01), (row, X, 16 + PITCH * row), (0, X, 16))
-    assert doubts(halfway) == "The gap of a dead crystal could lie at any of crystals 0, 1, 2, 3, 4, 5, 6, 7."
+    assert (
+        doubts(halfway) == "The gap of a dead crystal could as well lie at crystals 0, 1, 2, 3, 4, 5, 6, 7."
+    )
 
 
 def test_a_dead_crystal_may_be_hidden_further_along_its_line():
@@ -149,8 +151,8 @@ def test_a_centre_in_the_dark_is_named():
 
 
 def test_a_dead_crystal_may_be_hidden_between_two_of_its_line():
-    fitted = planted((24, WEIGHT, 0.01), ([29, 30], WEIGHT, 1.28), ([29, 30], XX, 9))
-    assert "may be hidden in crystals 29, 30." in doubts(fitted)
+    fitted = planted((28, WEIGHT, 0.01), ([29, 30], WEIGHT, 1.28), ([29, 30], XX, 9))
+    assert "may be hidden in crystal 29." in doubts(fitted)
 
 
 def test_a_crystal_among_dead_ones_needs_a_peak_of_its_own():

@@ -36,8 +36,8 @@ def _strip(
 ) -> tuple[int, int, int]:
     """Begin a box of bins at row `top`, and return its end row, and its first and end column.
 
-    `work[0]` gets the Gaussian's values in that row, and `work[1]` their ratios to those of the next. Each row
-    further on, the ratios are multiplied by the decay. So a row costs no exponential, and is vectorised.
+    `work[0]` gets the Gaussian's values in that row, and `work[1]` the ratios of the next row's to them.
+    Each row further on, the ratios are multiplied by the decay. So a row is vectorised, with no exponential.
     A slanting Gaussian takes several boxes, since the far corners of a single one would underflow.
     """
     slope = gaussian[4] / gaussian[5]

@@ -22,7 +22,7 @@ from petlut.calibration.numbering.cleaning import Image
 from petlut.calibration.numbering.marks import Marks
 from petlut.support.arrays import Floats, Mask
 
-MAX_ITERATIONS = 60
+MAX_ITERATIONS = 100
 DEAD = 0.2  # of the counts of the crystals around it
 
 _HALO = 2.4  # times the peak's covariance
@@ -37,7 +37,7 @@ _STREAK = 0.15**2  # the variance of that share along one streak
 _BELIEVED = 400.0
 _LONGEST_TRAIL = 3.0  # standard deviations of a peak
 _MOMENTUM = 0.6
-_DEAD_WEIGHT = 0.01  # keeps a small cell for a dead crystal
+_DEAD_WEIGHT = 0.01  # the least, which keeps a small cell for a dead crystal
 _LEAST_BACKGROUND = 1e-3
 _FLOOR = 2e-3  # of the mean density: how far out the Gaussians are followed
 _SETTLED = 0.005  # pitches that a centre may still move in a step
@@ -51,15 +51,17 @@ _ODDS_BESIDE, _ODDS_OVER = (1, 2, 1, 2, 0, 2, 1, 2, 1), (4, 4, 4, 4)
 
 
 class _Pull(NamedTuple):
-    """How hard a crystal is drawn towards its neighbours' covariance and weight."""
+    """How hard a crystal is drawn towards its neighbours' covariance and weight, and onto their lines."""
 
     shape: float  # counts' worth
     weight: float  # share
+    placing: float  # the share of a sharp peak's counts that weigh against the lines through it
 
 
 # A misplaced crystal can hide by changing its weight and shape, so at first these are held alike.
-_STIFF = _Pull(2000.0, 0.7)
-_FREE = _Pull(120.0, 0.06)
+# The lines are stiffer too, which sorts out the crystals of a tight cluster.
+_STIFF = _Pull(2000.0, 0.7, 0.1)
+_FREE = _Pull(120.0, 0.06, 1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,22 +189,33 @@ def _comet(state: _State, sums: Floats, shift: Floats) -> float:
 
 
 def _maximise(
-    state: _State, sums: Floats, flat: float, image: Image, pins: Floats, presumed: Floats, pull: _Pull
+    state: _State,
+    sums: Floats,
+    flat: float,
+    image: Image,
+    pins: Floats,
+    spreads: Floats,
+    presumed: Floats,
+    pull: _Pull,
 ) -> _State:
     """The M step. The halo's events say less about a peak than the peak's own, and the tail's nothing."""
     lattice, counts = image.lattice, sums[..., 0].sum(axis=1)
     typical = neighbours.around(lattice, counts[:, None], counts * state.live + 1e-6)[:, 0] + 1e-9
     live = np.where(np.isnan(presumed), counts > DEAD * np.minimum(typical, 2 * np.median(counts)), presumed)
-    weights = np.where(live, counts + pull.weight * (typical - counts), _DEAD_WEIGHT * counts.mean())
+    glimmer = np.where(np.isnan(presumed), counts, 0).clip(_DEAD_WEIGHT * counts.mean())
+    weights = np.where(live, counts + pull.weight * (typical - counts), glimmer)
 
     own = sums[:, 0, 0] + sums[:, 1, 0] + 1e-9
     scaled = sums[:, 0] + sums[:, 1] / _HALO
     shift = scaled[:, 1:3] / (scaled[:, :1] + 1e-9)
     believed = (live / (1 / own + 1 / _BELIEVED))[:, None]
-    precision = believed * image.pitch**2 / state.shapes[:, ::2]
+    precision = (pull.placing if image.sharp else 1) * believed * image.pitch**2 / state.shapes[:, ::2]
     loose = np.isnan(pins)
     centres = prior.smoothed(
-        lattice, np.where(loose, state.centres + shift, pins), np.where(loose, precision, prior.FIXED)
+        lattice,
+        np.where(loose, state.centres + shift, pins),
+        np.where(loose, precision, prior.FIXED),
+        spreads,
     )
     centres = np.where(loose, centres.clip(0.5, np.array(image.counts.shape[::-1]) - 0.5), pins)
 
@@ -239,11 +252,12 @@ def fit(
     hoped = known if revived is None else np.where(revived, 1, known)
     state, bins = _start(image, np.where(np.isnan(pins), start, pins), hoped), image.counts.size
     stages, previous, converged = [(hoped, _STIFF), (known, _FREE)], state.centres, False
+    spreads = prior.spreads_for(lattice, state.centres / image.pitch, image.grain)
     for done in range(1, (most_iterations or MAX_ITERATIONS) + 1):
         sums, flat, density = expectation(
             image.counts, state.gaussians(lattice), state.background / bins, _FLOOR / bins
         )
-        before, state = state, _maximise(state, sums, flat, image, pins, *stages[0])
+        before, state = state, _maximise(state, sums, flat, image, pins, spreads, *stages[0])
         step, previous = state.centres - previous, state.centres
         reshaped = np.abs(np.log(state.shapes[:, ::2] / before.shapes[:, ::2])).mean()
         settled = np.abs(step / image.pitch).max() < _SETTLED

@@ -75,7 +75,9 @@ def read_grid(flood: NDArray[np.float32], tried: Survey | None = None) -> Readin
             break
     most = max(worths.values(), default=0)
     for lattice in sorted(worths, key=lambda each: -worths[each])[: 1 if tried else _MOST_FITTED]:
-        if worths[lattice] <= _NEARLY_AS_GOOD * most or (tried and lattice == tried.lattice):
+        if worths[lattice] <= _NEARLY_AS_GOOD * most or (
+            tried and lattice.span == tried.lattice.span and lattice.size == tried.lattice.size
+        ):
             break
         if worths[lattice] > _WHOLE * lattice.size and search.trusted_at_once(
             Survey(prepare(flood, lattice))

@@ -10,6 +10,7 @@ from petlut.support.arrays import Floats, Mask
 
 _QUANTILE_PRECISION = 100.0  # in 1 / pitch²
 _EDGES_MERGE = 1.3  # the odds that a missing line is merged with an edge line, against an inner one
+_ROOM_FOR_A_LINE = 1.4  # a gap's width against those beside it; likewise a row's counts
 _MERGED_SPAN = 0.7  # pitches over which lines that show as one are spread out
 
 
@@ -62,7 +63,7 @@ def resized(image: Image, centres: Floats, found: Mask) -> Floats:
 
 
 def _with_rows(centres: Floats, counts: Floats, found: Mask | Floats, rows: int) -> Floats:
-    """The emptier edge is dropped. A missing row is taken to be merged with the row that has most counts."""
+    """The emptier edge is dropped. A missing row is dark in a wide gap, or merged with the fullest row."""
     top, bottom = 0, len(centres)
     while bottom - top > rows:
         if (counts[top] @ found[top]) < (counts[bottom - 1] @ found[bottom - 1]):
@@ -70,6 +71,12 @@ def _with_rows(centres: Floats, counts: Floats, found: Mask | Floats, rows: int)
         else:
             bottom -= 1
     centres, load = centres[top:bottom], counts[top:bottom].sum(axis=1)
+    if rows == len(centres) + 1 > 3:
+        gaps = np.pad(np.linalg.norm(np.diff(centres, axis=0), axis=-1).mean(axis=1), 1, "reflect")
+        wide = gaps[1:-1] / np.maximum(gaps[2:], gaps[:-2])
+        if wide.max() > _ROOM_FOR_A_LINE > load.max() / np.median(load):
+            at = int(np.argmax(wide)) + 1
+            return np.insert(centres, at, centres[at - 1 : at + 1].mean(axis=0), axis=0)
     load[[0, -1]] *= _EDGES_MERGE
     shares = np.ones(len(centres), int)
     for _ in range(rows - len(centres)):

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from petlut.calibration.model.lattice import Ids, Lattice
+from petlut.calibration.numbering import neighbours
 from petlut.support.arrays import Floats
 
 FIXED = 1e9  # a precision that holds a centre where it is
@@ -20,13 +21,15 @@ AMID_THE_OTHER_LAYER: Stencil = {(0, 0): -1} | {(x, y): 0.25 for x in (-0.5, 0.5
 
 # Each weighted sum is near 0, with these standard deviations of its x and y in pitches. Cells stay near
 # parallelograms and lines bend gently, but the gaps between the lines are next to free.
-_KINK, _GAP = 0.3, 1.0
+_TWIST, _KINK, _GAP = 0.1, 0.3, 1.0
 _TERMS = (
-    (TWIST, (0.1, 0.1)),
+    (TWIST, (_TWIST, _TWIST)),
     (ALONG_ROW, (_GAP, _KINK)),
     (ALONG_COLUMN, (_KINK, _GAP)),
     (AMID_THE_OTHER_LAYER, (0.2, 0.2)),
 )
+_LEAST_TWIST = 0.2  # grains
+_TAILS = 16  # of the twist between close lines, in degrees of freedom of Student's t
 
 
 def sums(lattice: Lattice, stencil: Stencil) -> sparse.csr_array:
@@ -46,28 +49,47 @@ def _terms(lattice: Lattice) -> tuple[sparse.csr_array, Floats]:
 
 
 @lru_cache(maxsize=32)
-def _stiffness(lattice: Lattice) -> tuple[Ids, list[Floats]]:
-    """An order of the crystals that keeps neighbours close, and in it the precision of x and y as bands."""
-    order, (matrix, spreads) = np.lexsort(lattice.places.T), _terms(lattice)
-    matrix, both = matrix[:, order], []
-    for spread in spreads.T:
-        lower = sparse.coo_array(sparse.tril(matrix.T @ matrix.multiply(spread[:, None] ** -2)))
-        both.append(np.zeros((np.max(lower.row - lower.col, initial=0) + 1, lattice.size)))
-        both[-1][lower.row - lower.col, lower.col] = lower.data
-    return order, both
+def _banding(lattice: Lattice) -> tuple[Ids, sparse.csr_array]:
+    """An order of the crystals that keeps neighbours close, and the matrix that turns the sums' precisions
+    into the lower bands of the centres' precision in that order."""
+    order, matrix = np.lexsort(lattice.places.T), _terms(lattice)[0]
+    entries = sparse.coo_array(matrix[:, order])
+    in_sum = sparse.eye_array(matrix.shape[0], format="csr")[entries.row]
+    pairs = np.array((in_sum @ in_sum.T).nonzero())
+    first, second = pairs[:, entries.col[pairs[0]] >= entries.col[pairs[1]]]
+    band = entries.col[first] - entries.col[second]
+    at = band * lattice.size + entries.col[second], entries.row[first]
+    shape = (np.max(band, initial=0) + 1) * lattice.size, matrix.shape[0]
+    return order, sparse.csr_array((entries.data[first] * entries.data[second], at), shape=shape)
 
 
-def smoothed(lattice: Lattice, centres: Floats, precision: Floats) -> Floats:
+def line_gaps(lattice: Lattice, centres: Floats) -> Floats:
+    """(cells, 2): the usual gap between each cell's two columns, and between its two rows."""
+    gaps = []
+    for layer in lattice.split(centres):
+        across = np.median(np.abs(np.diff(layer[..., 0], axis=1)), axis=0)
+        down = np.median(np.abs(np.diff(layer[..., 1], axis=0)), axis=1)
+        gaps.append(np.stack(np.meshgrid(across, down), axis=-1).reshape(-1, 2))
+    return np.concatenate(gaps)
+
+
+def spreads_for(lattice: Lattice, centres: Floats, grain: float) -> Floats:
+    """The prior's spreads for a sheet like `centres`, in pitches. Lines that are close stay so all along."""
+    spreads, gaps = _terms(lattice)[1].copy(), line_gaps(lattice, centres)
+    spreads[: len(gaps)] = np.clip(_TWIST * gaps, _LEAST_TWIST * grain, _TWIST)
+    return spreads
+
+
+def smoothed(lattice: Lattice, centres: Floats, precision: Floats, spreads: Floats | None = None) -> Floats:
     """The most probable sheet, given `centres` that are each known to `precision` (in 1 / pitch²)."""
-    order, stiffness = _stiffness(lattice)
+    order, banding = _banding(lattice)
+    stiffness = banding @ (_terms(lattice)[1] if spreads is None else spreads) ** -2
     trust = np.broadcast_to(precision, centres.shape)[order] + 1e-6
     pull, sheet = trust * centres[order], np.empty(centres.shape)
     for axis in (0, 1):
-        bands = stiffness[axis].copy()
+        bands = stiffness[:, axis].reshape(-1, lattice.size)
         bands[0] += trust[:, axis]
-        sheet[order, axis] = linalg.solveh_banded(
-            bands, pull[:, axis], overwrite_ab=True, lower=True, check_finite=False
-        )
+        sheet[order, axis] = linalg.solveh_banded(bands, pull[:, axis], lower=True, check_finite=False)
     return sheet
 
 
@@ -75,6 +97,18 @@ def roughness(lattice: Lattice, centres: Floats) -> float:
     """The prior's negative log density for each crystal, of `centres` in pitches."""
     matrix, spreads = _terms(lattice)
     return float(np.sum((matrix @ centres / spreads) ** 2) / centres.size)
+
+
+def twists(lattice: Lattice, centres: Floats, grain: float) -> Floats:
+    """(cells, 2): how far each cell is from a parallelogram in x and in y, in standard deviations."""
+    cells = len(neighbours.cells(lattice))
+    return np.abs(_terms(lattice)[0] @ centres / spreads_for(lattice, centres, grain))[:cells]
+
+
+def pinching(lattice: Lattice, centres: Floats, grain: float) -> float:
+    """What `roughness` leaves out, since it takes every gap for a whole pitch."""
+    tight, loose = (np.log1p(twists(lattice, centres, each) ** 2 / _TAILS).sum() for each in (grain, np.inf))
+    return float(_TAILS * (tight - loose) / centres.size)
 
 
 def completed(lattice: Lattice, centres: Floats) -> Floats:

@@ -30,6 +30,17 @@ def shifted(sheet: Sheet, spare: Mask, strays: Floats, doubled: Mask) -> Floats 
     return centres if after < _ROUGHER[0] * before + _ROUGHER[1] else None
 
 
+def unswapped(sheet: Sheet) -> Floats | None:
+    """The centres with each two neighbours exchanged that are in the wrong order along their line."""
+    centres = sheet.centres.copy()
+    for axis, along in enumerate(((1, 0), (0, 1))):
+        pairs = sheet.lattice.pairs_at(*along)
+        backwards = np.diff(centres[pairs, axis])[:, 0] < 0
+        for pair in pairs[backwards & sheet.live[pairs].all(axis=1)]:
+            centres[pair] = centres[pair[::-1]]
+    return None if np.array_equal(centres, sheet.centres) else centres
+
+
 def revived(sheet: Sheet, suspects: Mask, image: Image, density: Floats) -> Floats:
     """The centres, with each of the `suspects` on the counts near it that `density` does not explain."""
     blur = _SMOOTHING * image.grain * image.pitch[::-1]

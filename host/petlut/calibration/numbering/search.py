@@ -23,15 +23,20 @@ _DEAD_COST = 8
 _DARK_LINE_COST = 5  # for each crystal of a line that is dead as a whole, which has a single cause
 _FAULT_COST = 3
 _SIGN_OF_LIFE = 0.02  # gain in log density, for each count of one crystal
+_FAR_FETCHED = (
+    25.0  # loss of log posterior, as when a crystal leaves its place to take part of another's peak
+)
 _SAME = 0.25  # pitches within which two fits agree
 
 # The work that may be done before no further start is tried, in EM iterations on a block of the usual size.
 # It is counted and not timed, so that equal inputs give equal tables.
-_THOROUGH, _BRIEF = 100, 35
+_THOROUGH, _BRIEF = 150, 35
 _USUAL_BINS, _USUAL_CRYSTALS = 256 * 256, 256
-_OVERHEAD = 0.15  # the share of such an iteration that does not grow with the bins
+_SPARSE = 0.4  # the work on a bin of a sharp flood, where few Gaussians overlap
+_OVERHEAD = 0.25  # the share of such an iteration that does not grow with the bins
 _JUDGING = 4  # iterations' worth
-_FEWEST_ITERATIONS = 20
+_FEWEST_ITERATIONS, _FEWEST_HASTY = 50, 20  # that a fit may take, however little effort is left
+_HOPELESS = 3.0  # times the roughness of the best fit so far; a rougher start is not fitted
 _MOST_SHIFTS = 4
 
 # Shares of the crystals.
@@ -60,8 +65,17 @@ class Candidate:
         dead = np.where((on_line @ self.sheet.live == 0) @ on_line, _DARK_LINE_COST, _DEAD_COST)
         odd_counts = np.where(self.sheet.live, _ODD_COUNTS / 2 * np.log1p(odd**2 / _ODD_COUNTS), dead)
         faults = _FAULT_COST * self.verdict.contradicted
-        roughness = prior.roughness(self.sheet.lattice, self.sheet.centres / self.sheet.pitch)
+        roughness = self.roughness + prior.pinching(self.sheet.lattice, self.places, self.sheet.grain)
         return float(_DECIDING * self.fit.likelihood - roughness / 2 - (odd_counts + faults).mean())
+
+    @property
+    def places(self) -> Floats:
+        """The centres, in pitches."""
+        return self.sheet.centres / self.sheet.pitch
+
+    @cached_property
+    def roughness(self) -> float:
+        return prior.roughness(self.sheet.lattice, self.places)
 
     @property
     def fills_its_grid(self) -> bool:
@@ -71,7 +85,10 @@ class Candidate:
         return bool(whole and not self.verdict.flat and fairly_lit(self.sheet))
 
     def agrees_with(self, other: "Candidate") -> bool:
-        return bool(np.abs((self.sheet.centres - other.sheet.centres) / self.sheet.pitch).max() < _SAME)
+        return bool(np.abs(self.places - other.places).max() < _SAME)
+
+    def repeats(self, other: "Candidate") -> bool:
+        return self.verdict.doubts == other.verdict.doubts and self.agrees_with(other)
 
 
 # The rules that stop the search.
@@ -100,7 +117,9 @@ class _Search:
     def __init__(self, survey: Survey, marks: Marks, effort: int) -> None:
         self.survey, self.marks = survey, marks
         self.effort = effort * max(1, survey.lattice.size / _USUAL_CRYSTALS)
-        self.iteration = _OVERHEAD + (1 - _OVERHEAD) * survey.image.counts.size / _USUAL_BINS
+        bins = survey.image.counts.size * (_SPARSE if survey.image.sharp else 1)
+        self.iteration = _OVERHEAD + (1 - _OVERHEAD) * bins / _USUAL_BINS
+        self.fewest = em.MAX_ITERATIONS  # the first fit is never cut short
 
     @property
     def spent(self) -> bool:
@@ -108,21 +127,21 @@ class _Search:
 
     def fit(self, start: Floats, revived: Mask | None = None, hasty: bool = False) -> Candidate:
         """A `hasty` fit is given up after a brief effort, settled or not."""
-        most = (
-            min(max(int(_BRIEF / self.iteration), _FEWEST_ITERATIONS), em.MAX_ITERATIONS) if hasty else None
-        )
-        fit = em.fit(self.survey.image, start, self.marks, revived, most)
+        effort, fewest = (_BRIEF, _FEWEST_HASTY) if hasty else (self.effort, self.fewest)
+        most = int(np.clip(effort / self.iteration, fewest, em.MAX_ITERATIONS))
+        fit, self.fewest = em.fit(self.survey.image, start, self.marks, revived, most), _FEWEST_ITERATIONS
         self.effort -= (fit.iterations + _JUDGING) * self.iteration
         return Candidate.of(fit, self.survey, self.marks)
 
     def renumbered(self, candidate: Candidate) -> Candidate:
-        """`candidate` with its lines shifted, for as long as that makes it more probable."""
+        """`candidate` with its lines shifted or put in order, for as long as that makes it more probable."""
         for _ in range(_MOST_SHIFTS):
             sheet, verdict = candidate.sheet, candidate.verdict
             start = repairs.shifted(
                 sheet, verdict.faint & ~self.marks.vouched, verdict.strays, verdict.doubled
             )
-            starts = [each for each in (start, verdict.slipped) if each is not None and not self.spent]
+            mends = start, verdict.slipped, repairs.unswapped(sheet)
+            starts = [each for each in mends if each is not None and not self.spent]
             better = next((each for each in map(self.fit, starts) if each.score > candidate.score), None)
             if better is None:
                 break
@@ -137,7 +156,8 @@ class _Search:
         other = self.fit(repairs.revived(sheet, suspects, self.survey.image, candidate.fit.density), suspects)
         found = suspects & ~sheet.live & other.sheet.live & ~other.verdict.fused
         gain = (other.fit.likelihood - candidate.fit.likelihood) * sheet.lattice.size
-        if not found.any() or gain < _SIGN_OF_LIFE:
+        far_fetched = (candidate.score - other.score) * sheet.lattice.size > _FAR_FETCHED
+        if not found.any() or gain < _SIGN_OF_LIFE or far_fetched:
             return _most_probable([candidate, other])
         if (
             other.score > candidate.score
@@ -173,14 +193,26 @@ def best_fit(
         if editing and search.spent:
             return search.with_proven_dead(_most_probable(candidates))
 
-    search, proven = _Search(survey, marks, _THOROUGH), []
-    for starts, start in enumerate(survey.starts(), len(candidates) + 1):
-        candidates.append(search.renumbered(search.fit(start)))
+    return _from_the_flood(_Search(survey, marks, _THOROUGH), candidates)
+
+
+def _from_the_flood(search: _Search, candidates: list[Candidate]) -> Candidate:
+    """The best of `candidates` and of the fits from the flood's own starts."""
+    survey, given, roughest = search.survey, len(candidates), np.inf
+    fitted: list[Candidate] = []
+    proven: list[Candidate] = []
+    for start in survey.starts():
+        if prior.roughness(survey.lattice, start / survey.image.pitch) > roughest:
+            continue
+        fitted.append(search.fit(start))
+        if not any(map(fitted[-1].repeats, fitted[:-1])):
+            candidates.append(search.renumbered(fitted[-1]))
         while (best := _most_probable(candidates)) not in proven:
             proven.append(search.with_proven_dead(best))
             candidates[candidates.index(best)] = proven[-1]
-        if _beyond_doubt(best) or _as_good_as_any(best, starts) or search.spent:
+        if _beyond_doubt(best) or _as_good_as_any(best, given + len(fitted)) or search.spent:
             break
+        roughest = _HOPELESS * (best.roughness + 1)
     return _most_probable(candidates)
 
 

@@ -7,7 +7,7 @@ from itertools import chain, islice
 import numpy as np
 from scipy import ndimage
 
-from petlut.calibration.numbering import grown, ordering, placing, prior
+from petlut.calibration.numbering import grown, ordering, placing, prior, strings
 from petlut.calibration.numbering.basins import find_summits
 from petlut.calibration.numbering.cleaning import Image
 from petlut.calibration.numbering.grown import Grown
@@ -23,7 +23,10 @@ _FITS_TRIED = 3
 _MISFITS_TRIED = 2
 _LEAST_GROWN = 0.6  # of the grid's rows and columns, for a lattice to be stretched to it
 _ABOUT_AS_MANY = 0.2  # by how much the peaks may differ in number from the crystals
-_KINKED = 2.0  # roughness; that of a true lattice is about 1 or less
+_KINKED = 6.0  # standard deviations of a cell's twist
+_ON_A_PEAK = 4.0  # grains
+_LEFT_OUT = 0.5  # crystals' worth of counts, in the peaks that a sound start leaves without a crystal
+_FAR_APART = 1.4  # the ratio of the two pitches from which lines show as strings
 _SAME_START = 0.05  # pitches
 
 
@@ -69,26 +72,55 @@ class Survey:
 
     def starts(self) -> Iterator[Floats]:
         """Each differs from those before it."""
-        if self.image.sharp:
-            from_peaks = self._smooth_first(chain(self._by_order(), self._whole(), self._mended()))
-        else:
-            from_peaks = chain(self._whole(), self._mended(), self._by_order())
         tried: list[Floats] = []
-        near = _SAME_START * self.image.pitch
-        for start in chain(from_peaks, self._even()):
+        near = min(_SAME_START, self.image.grain / 2) * self.image.pitch
+        for start in self._of_every_kind():
             if not any((np.abs(start - each) < near).all() for each in tried):
                 tried.append(start)
                 yield start
 
-    def _smooth_first(self, starts: Iterator[Floats]) -> Iterator[Floats]:
-        """The fit cannot move a crystal from one sharp peak to another, so a kinked start stays kinked."""
-        kinked = []
+    def _of_every_kind(self) -> Iterator[Floats]:
+        """Lattices that are grown tend to fail alike, so the other kinds come soon after the first."""
+        from_growth = chain(self._whole(), self._mended())
+        yield from self._by_strings()
+        if self.image.sharp:
+            yield from self._soundest_first(chain(self._by_order(), from_growth))
+        else:
+            yield from chain(islice(from_growth, 1), self._by_order())
+        yield (even := placing.by_equal_counts(self.image))
+        yield from from_growth
+        count, peaks = self.lattice.size, self._fullest()
+        if (1 - _ABOUT_AS_MANY) * count <= len(peaks.points) <= (1 + _ABOUT_AS_MANY) * count + 1:
+            yield placing.snapped(self.lattice, even, peaks.points[np.argsort(-peaks.clarity)[:count]])
+
+    def _soundest_first(self, starts: Iterator[Floats]) -> Iterator[Floats]:
+        """The fit cannot move a crystal from one sharp peak to another, so a start's faults would stay."""
+        pitch, grain, peaks, faulty = self.image.pitch, self.image.grain, self.peaks(), []
+        if not len(points := peaks.points / pitch):
+            return
+        shares = peaks.strength * self.lattice.size / peaks.strength.sum()
         for start in starts:
-            if prior.roughness(self.lattice, start / self.image.pitch) < _KINKED:
+            centres = start / pitch
+            apart = np.linalg.norm(points - centres[placing.nearest_of(points, centres)], axis=1)
+            left_out = shares[apart > _ON_A_PEAK * grain].sum()
+            kinks = prior.twists(self.lattice, centres, grain) / _KINKED
+            if left_out < _LEFT_OUT and (kinks < 1).all():
                 yield start
             else:
-                kinked.append(start)
-        yield from kinked
+                crystals = np.bincount(placing.nearest_of(centres, points), minlength=len(points))
+                miscounted = (np.abs(shares - crystals) - _LEFT_OUT).clip(0).sum()
+                faulty.append((miscounted + np.log1p(kinks**2).sum(), centres))
+        for _, centres in sorted(faulty, key=lambda each: each[0]):
+            yield ordering.aligned(self.lattice, centres, points, grain) * pitch
+            yield centres * pitch
+
+    def _by_strings(self) -> Iterator[Floats]:
+        binning = self.image.binning  # may differ between the axes, and so hide the cells' shape
+        pitch = self.image.pitch * binning
+        if pitch.max() > _FAR_APART * pitch.min():
+            views = (self.peaks(scale).points * binning for scale in self.scales)
+            found = (strings.by_strings(self.lattice, points, pitch) for points in views)
+            yield from islice((each / binning for each in found if each is not None), 1)
 
     def _whole(self) -> Iterator[Floats]:
         """Lattices that grew to the grid's size."""
@@ -144,9 +176,3 @@ class Survey:
     def _fullest(self) -> Peaks:
         """The peaks at the scale that shows about as many as there are crystals."""
         return min(map(self.peaks, self.scales), key=lambda each: abs(len(each.points) - self.lattice.size))
-
-    def _even(self) -> Iterator[Floats]:
-        even, count, peaks = placing.by_equal_counts(self.image), self.lattice.size, self._fullest()
-        if (1 - _ABOUT_AS_MANY) * count <= len(peaks.points) <= (1 + _ABOUT_AS_MANY) * count + 1:
-            yield placing.snapped(self.lattice, even, peaks.points[np.argsort(-peaks.clarity)[:count]])
-        yield even

@@ -18,6 +18,7 @@ from petlut.support.arrays import Floats, Mask
 # In standard deviations of the peaks.
 _OVERLAPPING = 3.3  # between two centres
 _FUSED = 2.0  # closer than this, the fit cannot tell where each of the two is
+_OVERSHADOWED = 2.6  # likewise, for a crystal to hide in the other's peak without making it bright
 _OWN_PEAK = 1.6  # from a crystal's centre
 _FOOTPRINT = 3.0  # from its centre, within which a lesser peak may be a lump of its own
 _SECOND_PEAK = 0.7  # from its centre, beyond which a lesser peak is not the crystal's own
@@ -37,9 +38,10 @@ _DOUBLE_LINE = 1.6  # times the counts of the lines nearby
 _EVEN = (1.2, 1.45)  # likewise, the most that raises no suspicion at all: at an edge, and inside
 _BRIGHT_AND_BROAD = (1.25, 1.3)  # times their counts and their width, both at once
 _DOUBLE = 1.55  # counts times width of a peak, against the crystals nearby
+_SURELY_DOUBLE = 1.9
 _ONE_AND_A_HALF = 1.4  # likewise, for each of two neighbours that hold three crystals between them
-# The counts, likewise, that a crystal needs to be two: on a dead one's place, beside it, and further along.
-_ROOM_FOR_TWO = (1.15, 1.3, 1.5)
+# The counts, likewise, that a crystal needs to hold a dead one: on its place or in part, and elsewhere.
+_ROOM_FOR_TWO = (1.15, 1.48)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,7 @@ class Sheet:
     counts: Floats
     live: Mask
     pitch: Floats
+    grain: float
     sharp: bool  # then the width of a peak depends on its place, and says nothing of what it holds
 
     @classmethod
@@ -59,7 +62,16 @@ class Sheet:
         bx, by = image.binning
         shapes = fit.mixture.gaussians[:, 0, 3:] / (bx * bx, bx * by, by * by)
         centres = image.from_flood(fit.mixture.means)
-        return cls(image.lattice, centres, shapes, fit.mixture.weights, ~fit.dead, image.pitch, image.sharp)
+        return cls(
+            image.lattice,
+            centres,
+            shapes,
+            fit.mixture.weights,
+            ~fit.dead,
+            image.pitch,
+            image.grain,
+            image.sharp,
+        )
 
     def relative_counts(self) -> Floats:
         """Each crystal's counts over the mean of the live ones around it."""
@@ -110,6 +122,10 @@ def match(sheet: Sheet, peaks: Peaks) -> Match:
     usual = neighbours.around(sheet.lattice, strength[:, None], (strength > 0).astype(float))[:, 0]
     strong = peaks.strength > np.where(offset < _FOOTPRINT, *_WEAKEST_STRAY[::-1]) * usual[owner]
     lump = (offset < _FOOTPRINT) & (sheet.relative_counts()[owner] < _LUMPY) & (not sheet.sharp)
+    if sheet.sharp:  # crystals that merge have one summit, between them
+        far = np.flatnonzero(~near)
+        within = _deviations(peaks.points[far, None] - centres[alive], shapes[alive]) < _FOOTPRINT
+        lump[far] = within.sum(axis=1) > 1
     stray = (~near | second) & bright & strong & ~lump & (peaks.clarity > CLEAR)
     return Match(clarity, peaks.points[stray], sheet.members(owner[stray]))
 
@@ -207,37 +223,37 @@ def heavy_lines(sheet: Sheet) -> Mask:
     return (bright > _DOUBLE_LINE) | both
 
 
-def doubled(sheet: Sheet, dead: Mask) -> Mask:
-    """Crystals that are bright and broad enough to hold a dead one of their line, or bright on its place."""
+def doubled(sheet: Sheet, dead: Mask, within_reach: Mask) -> Mask:
+    """Crystals that cover a dead one's place, or that are bright and broad enough to hold one of their line.
+
+    Short of twice the usual, the second kind must be `within_reach`: the lattice must bear the line's shift.
+    """
     if not dead.any():
         return dead
     lattice, found = sheet.lattice, np.zeros(dead.shape, bool)
-    near = neighbours.window(lattice)
-    counts = sheet.against_usual(sheet.counts)
+    near, counts = neighbours.window(lattice, "constant"), sheet.against_usual(sheet.counts)
     rows, cols = (lattice.layer * MAX_SIDE + number for number in (lattice.row, lattice.col))
     for variance, part, line in zip(
         sheet.shapes.T[::2], (neighbours.IN_ROW, neighbours.IN_COLUMN), (rows, cols), strict=True
     ):
         size = sheet.against_usual(sheet.counts * (1 if sheet.sharp else np.sqrt(variance)))
-        further = np.isin(line, line[dead]) & (counts > _ROOM_FOR_TWO[2])
-        beside = dead[near[:, part]].any(axis=1) & (counts > _ROOM_FOR_TWO[1])
-        found |= (size > _DOUBLE) & (beside | further)
-        half = (size > _ONE_AND_A_HALF) & (counts > _ROOM_FOR_TWO[0]) & np.isin(line, line[dead])
-        found |= half & neighbours.flagged(half, neighbours.window(lattice, "constant")[:, part[::2]]).any(
-            axis=1
-        )
+        reached = (within_reach | (size > _SURELY_DOUBLE)) & np.isin(line, line[dead])
+        found |= reached & (size > _DOUBLE) & (counts > _ROOM_FOR_TWO[1])
+        half = (size > _ONE_AND_A_HALF) & (counts > _ROOM_FOR_TWO[0])
+        found |= reached & half & neighbours.flagged(half, near[:, part[::2]]).any(axis=1)
     for own, other in (lattice.pairs.T, lattice.pairs.T[::-1]):
         apart = _deviations(sheet.centres[other] - sheet.centres[own], sheet.shapes[own])
-        found[own[dead[other] & (apart < _OVERLAPPING)]] = True
-    return found & sheet.live & (counts > _ROOM_FOR_TWO[0])
+        near_enough = np.where(counts[own] > _ROOM_FOR_TWO[0], _OVERLAPPING, _OVERSHADOWED)
+        found[own[dead[other] & (apart < near_enough)]] = True
+    return found & sheet.live
 
 
-def halves(sheet: Sheet, merged: Mask) -> Mask:
-    """Merged neighbours that have only the counts of one crystal between them, so that one may be dead."""
+def halves(sheet: Sheet, merged: Mask, least: float) -> Mask:
+    """Merged neighbours with under `least` crystals' counts between them, so that one may be dead."""
     if not merged.any():
         return merged
     pairs = sheet.lattice.pairs[merged[sheet.lattice.pairs].all(axis=1)]
-    return sheet.members(pairs[sheet.against_usual(sheet.counts)[pairs].sum(axis=1) < _ROOM_FOR_TWO[1]])
+    return sheet.members(pairs[sheet.against_usual(sheet.counts)[pairs].sum(axis=1) < least])
 
 
 def irregular(sheet: Sheet, merged: Mask) -> Mask:

@@ -15,11 +15,11 @@ _MIRRORED = 1.35  # likewise, like its mirror image
 _FEWEST = 4  # gaps, to tell whether they are regular
 
 
-def _gaps(sheet: Sheet) -> Iterator[tuple[str, int, Floats]]:
-    """The kind of line, the layer, and the gaps between those lines."""
-    for layer, centres in enumerate(sheet.lattice.split(sheet.centres)):
-        yield "row", layer, np.diff(centres[..., 1].mean(axis=1))
-        yield "column", layer, np.diff(centres[..., 0].mean(axis=0))
+def _gaps(sheet: Sheet) -> Iterator[tuple[str, Floats]]:
+    """For each layer, the kind of line and the gaps between those lines."""
+    for centres in sheet.lattice.split(sheet.centres):
+        yield "row", np.diff(centres[..., 1].mean(axis=1))
+        yield "column", np.diff(centres[..., 0].mean(axis=0))
 
 
 def _beside(gaps: Floats) -> Floats:
@@ -54,13 +54,15 @@ def _symmetric_but_for(gaps: Floats, at: int) -> bool:
 
 def has_room_for_a_line(sheet: Sheet) -> bool:
     """Whether any gap is so wide, however uneven the others. A grid is then not read from the flood."""
-    return any(_wide(gaps, sheet.sharp).any() for _, _, gaps in _gaps(sheet))
+    return any(_wide(gaps, sheet.sharp).any() for _, gaps in _gaps(sheet))
 
 
 def skipped_lines(sheet: Sheet) -> list[str]:
     """The places, in words, where one more line would make the lattice regular."""
+    if sheet.lattice.layered:  # the other layer would be out of step with a grid that left out a line
+        return []
     places = []
-    for kind, layer, gaps in _gaps(sheet):
+    for kind, gaps in _gaps(sheet):
         if not (wide := np.flatnonzero(_wide(gaps, sheet.sharp)).tolist()):
             continue
         if sheet.sharp:  # a dark line puts the clusters out of step, so the wide gap may be another
@@ -69,5 +71,5 @@ def skipped_lines(sheet: Sheet) -> list[str]:
             mending = [at for at in wide if _regular_but_for(gaps, at)]
         if mending:
             at = mending[int(np.argmax(gaps[mending]))]
-            places.append(f"{kind}s {at} and {at + 1}" + f" of layer {layer}" * sheet.lattice.layered)
+            places.append(f"{kind}s {at} and {at + 1}")
     return places

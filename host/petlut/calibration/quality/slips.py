@@ -23,11 +23,13 @@ _UNKNOWN_SPREAD = 1.5  # counts as one more observation, so that a small block p
 _DECISIVE = 18.0  # in chi-squared
 _BESIDE_ONE_LINE = 130.0  # more is asked beside few other lines, as they show little of how the block bends
 _SMALL_BLOCK = 130  # and so is (this / crystals)² more, as a small block shows little of it anywhere
+_FAR_FETCHED = 4.0  # times as much is asked where counts or merged peaks speak for the move
 _MOST_GAPS = 200  # beyond this many, the block is in doubt anyway
 
 
 class Slips(NamedTuple):
     unsure: Mask  # crystals that another numbering, about as regular or more so, would move
+    within_reach: Mask  # crystals in whose peak a gap's crystal could lie, if the counts said so
     better: Floats | None  # the centres of a more regular numbering, with NaN at its gap
 
 
@@ -61,9 +63,9 @@ def _moves(line: Ids, at: int, gaps: Mask) -> Ids:
 
 def find_slips(lattice: Lattice, centres: Floats, gaps: Mask, fixed: Mask) -> Slips:
     """`centres` are in grains. `gaps` have no peak, and the ids of the `fixed` are known."""
-    unsure, better, least = np.zeros(lattice.size, bool), None, 0.0
+    (unsure, within_reach), better, least = np.zeros((2, lattice.size), bool), None, 0.0
     if not (gaps & ~fixed).any() or gaps.sum() > _MOST_GAPS:
-        return Slips(unsure, better)
+        return Slips(unsure, within_reach, better)
     precisions = _precisions(lattice, centres)
     slopes = [precision @ each for precision, each in zip(precisions, centres.T, strict=True)]
     for kind, _, _, line in lattice.lines:
@@ -87,10 +89,12 @@ def find_slips(lattice: Lattice, centres: Floats, gaps: Mask, fixed: Mask) -> Sl
             )
             cost = np.asarray(cost) - np.asarray(cost)[0]
             unsure[sites[(taken[cost < decisive] != sites).any(axis=0)]] = True
+            ends = np.nonzero(moves[cost < _FAR_FETCHED * decisive] == at)[1]
+            within_reach[line[max(ends.min() - 1, 0) : ends.max() + 2]] = True
             if cost.min() < least:
                 least, best, better = cost.min(), taken[np.argmin(cost)], centres.copy()
                 better[sites] = np.where(gaps[best, None], np.nan, centres[best])
-    return Slips(unsure, better)
+    return Slips(unsure, within_reach, better)
 
 
 def _least_change(precision: Floats, slope: Floats, shifts: Floats, free: Ids) -> Floats:

@@ -24,7 +24,10 @@ _OF_A_LINE = 0.4  # a fault of more than this share of a row or column is a faul
 _MOST_DEAD = 0.15
 _LEAST_CONTRAST = 1.04  # peak to valley, which `_CONTRAST_PERCENTILE` of the crystals may fall short of
 _CONTRAST_PERCENTILE = 70
+_FEW_MERGED = 4  # crystals
+_ONE_CRYSTAL, _TWO_CRYSTALS = 1.4, 1.65  # the counts below which a pair is likely one, and may be
 _FAINT = 0.55  # of the neighbours' counts
+_GLIMMER = 0.09  # likewise, more than scatter leaves in the place of a dead crystal
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,14 +93,16 @@ def judge(sheet: Sheet, survey: Survey, marks: Marks, converged: bool) -> Verdic
     in_rows, in_cols, fused, squeezed = evidence.merging(sheet, survey.detail)
     merged = in_rows | in_cols
     faint = dead | (~seen & (sheet.relative_counts() < _FAINT))
-    doubled = evidence.doubled(sheet, dead & ~vouched)
     grain = sheet.pitch * survey.image.grain
     slips = find_slips(lattice, sheet.centres / grain, dead, marks.pinned | marks.dead)
+    doubled = evidence.doubled(sheet, dead & ~vouched, slips.within_reach)
     slipped = None if slips.better is None else prior.completed(lattice, slips.better * grain)
     unproven = faint & neighbours.flagged(doubled, near[:, neighbours.CROSS], beyond=True).any(axis=1)
 
     irregular = evidence.irregular(sheet, merged & ~marks.pinned)
-    contradicted = beside_strays | irregular | ((doubled | fused) & ~vouched)
+    contradicted = (
+        beside_strays | irregular | ((doubled | evidence.halves(sheet, fused, _ONE_CRYSTAL)) & ~vouched)
+    )
 
     doubts = _Doubts(lattice)
     doubts.about_crystals("The lattice is out of shape at the pin of {}.", irregular & marks.pinned)
@@ -114,7 +119,9 @@ def judge(sheet: Sheet, survey: Survey, marks: Marks, converged: bool) -> Verdic
     doubts.about_crystals("A crystal that seems dead may be hidden in {}.", doubled & ~vouched)
     doubts.about_crystals("Too close to be told apart: {}.", (fused | squeezed) & ~vouched)
     doubts.about_crystals("Faint, and without a peak: {}.", faint & sheet.live & ~vouched)
-    doubts.about_crystals("The gap of a dead crystal could lie at any of {}.", slips.unsure)
+    glimmering = dead & ~vouched & (sheet.against_usual(sheet.counts) > _GLIMMER)
+    doubts.about_crystals("Very faint, but perhaps not dead: {}.", glimmering)
+    doubts.about_crystals("The gap of a dead crystal could as well lie at {}.", slips.unsure)
     doubts.about_crystals(
         "Marked dead, but with a clear peak: {}.", evidence.lit(sheet, marks.dead, survey.peaks())
     )
@@ -125,10 +132,13 @@ def judge(sheet: Sheet, survey: Survey, marks: Marks, converged: bool) -> Verdic
     patch = alone | (neighbours.flagged(unseen, near).mean(axis=1) > 0.5)
     doubts.about_crystals("No peaks can be told apart around {}.", patch)
     doubts.about_crystals("No peak lies at the centre of {}.", adrift)
-    doubts.about_crystals(
-        "Merged, and perhaps with only a neighbour's counts: {}.",
-        evidence.halves(sheet, merged) & unseen,
-    )
+    halves = evidence.halves(sheet, merged, _TWO_CRYSTALS) & (clarity < CLEAR) & ~vouched
+    doubts.about_crystals("Merged, and perhaps with only a neighbour's counts: {}.", halves)
+    if merged.sum() > _FEW_MERGED:
+        doubts.about_crystals("Merged, and without a peak of their own: {}.", merged & unseen)
+    # Where a line's peaks cannot be counted, the crystal that seems to be missing may be among them.
+    uncounted = slips.within_reach & sheet.live & (merged | ~seen)
+    doubts.about_crystals("A crystal that seems dead may lie among {}.", uncounted & ~vouched)
     if (dead & ~vouched).sum() > max(1, _MOST_DEAD * dead.size):
         doubts.about_crystals("Too many seem dead: {}.", dead & ~vouched)
     flat = bool(
