@@ -49,6 +49,7 @@ class Family:
     # An array of SiPMs in place of the four tubes. Its light guide then sets the gaps between the lines.
     crystals_per_sensor: float = 0.0  # along a side
     light_spread: tuple[float, float] = (0.15, 0.3)  # least and most, in SiPM pitches
+    light_halo: float = 0.0  # share of the light that the guide carries three times as far
 
     @property
     def lattice(self) -> "Lattice":
@@ -116,6 +117,10 @@ FAMILIES = {
     "sipm8": _ON_SIPMS,
     "sipm12": replace(_ON_SIPMS, grid=(12, 12), crystals_per_sensor=3, light_spread=(0.3, 0.42)),
     "sipm16": replace(_ON_SIPMS, grid=(16, 16), counts=500_000, span=0.96, bow=0.06, rotation=2, shear=1),
+    "border12": replace(
+        _ON_SIPMS, grid=(12, 12), crystals_per_sensor=3, light_spread=(0.16, 0.22), light_halo=0.25
+    ),
+    "strings12": Family((4, 12), 3000, 100_000, bow=0.16, rotation=6, shear=8, waves=0.3),
     "layers8": Family((8, 8), 2200, 500_000, second_layer=(7, 7), uneven=0.06),
     "layers12": Family((12, 12), 4500, second_layer=(11, 11), crowding=0.4, uneven=0.06, dead=2),
 }

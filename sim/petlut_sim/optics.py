@@ -13,6 +13,7 @@ _STEPS = [(1, 0), (-1, 0), (0, 1), (0, -1)] * 2 + [(1, 1), (-1, 1), (1, -1), (-1
 _TO_THE_OTHER_LAYER = [(0.5, 0.5), (-0.5, 0.5), (0.5, -0.5), (-0.5, -0.5)] * 4
 _SENSITIVE = 0.9  # share of a SiPM's pitch
 _MOST_DIFFUSE = 0.03  # share of the light that is reflected all over the array
+_HALO = 3.0
 _SENSOR_GAIN_SPREAD = 0.04
 _SECOND_LAYER_LIGHT = 0.85
 _DEEPER = 0.01  # by how much a second layer's pattern may shrink or swell
@@ -86,6 +87,12 @@ def _on_tubes(family: Family, rng: np.random.Generator) -> tuple[Floats, None]:
     return _corner_shares(*_spanning(points, family)), None
 
 
+def _caught(offsets: Floats, spread: float) -> Floats:
+    """The share of a Gaussian and its mirror images that falls on the SiPMs at `offsets` from them."""
+    far, near = (special.ndtr((offsets + side * _SENSITIVE / 2) / spread) for side in (1, -1))
+    return np.asarray((far - near).sum(axis=0))
+
+
 def _on_sensors(family: Family, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """Light spreads as a Gaussian, and is mirrored at the sides. Resistors divide each SiPM's charge."""
     lattice = family.lattice
@@ -96,10 +103,8 @@ def _on_sensors(family: Family, rng: np.random.Generator) -> tuple[Floats, Float
     along, sensors = [], np.maximum(np.rint(sides / family.crystals_per_sensor), 2).astype(int)
     for place, count in zip((places * sensors / sides).T, sensors, strict=True):
         offsets = np.arange(count) + 0.5 - np.stack([place, -place, 2 * count - place])[..., None]
-        caught = special.ndtr((offsets + _SENSITIVE / 2) / spread) - special.ndtr(
-            (offsets - _SENSITIVE / 2) / spread
-        )
-        along.append(caught.sum(axis=0))
+        caught = (1 - family.light_halo) * _caught(offsets, spread)
+        along.append(caught + family.light_halo * _caught(offsets, _HALO * spread))
     light = (along[1][:, :, None] * along[0][:, None, :]).reshape(lattice.size, -1)
     light = (1 - diffuse) * light / light.sum(axis=1, keepdims=True) + diffuse / sensors.prod()
     u, v = (side.ravel() for side in np.meshgrid(*(np.linspace(-1, 1, count) for count in sensors)))

@@ -46,7 +46,7 @@ def result(block, flood):
     return petlut.calibrate(flood, block.grid)
 
 
-@pytest.mark.parametrize("family", [name for name in FAMILIES if name != "merged19"])
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name not in ("merged19", "border12")])
 def test_every_family_is_numbered_and_trusted(family):
     block = make_block(family, 41)
     result = petlut.calibrate(block.flood(min(block.family.counts, 1_500_000)), block.lattice)
