@@ -249,11 +249,14 @@ def doubled(sheet: Sheet, dead: Mask, within_reach: Mask) -> Mask:
 
 
 def halves(sheet: Sheet, merged: Mask, least: float) -> Mask:
-    """Merged neighbours with under `least` crystals' counts between them, so that one may be dead."""
+    """Merged neighbours with under `least` crystals' counts between them, so that one may be dead.
+
+    A bright one counts as one crystal, since its surplus does not speak for the other.
+    """
     if not merged.any():
         return merged
     pairs = sheet.lattice.pairs[merged[sheet.lattice.pairs].all(axis=1)]
-    return sheet.members(pairs[sheet.against_usual(sheet.counts)[pairs].sum(axis=1) < least])
+    return sheet.members(pairs[sheet.against_usual(sheet.counts)[pairs].clip(max=1).sum(axis=1) < least])
 
 
 def irregular(sheet: Sheet, merged: Mask) -> Mask:

@@ -23,6 +23,7 @@ _UNKNOWN_SPREAD = 1.5  # counts as one more observation, so that a small block p
 _DECISIVE = 18.0  # in chi-squared
 _BESIDE_ONE_LINE = 130.0  # more is asked beside few other lines, as they show little of how the block bends
 _SMALL_BLOCK = 130  # and so is (this / crystals)² more, as a small block shows little of it anywhere
+_CALM, _MOST_WAVINESS = 0.05, 3.0  # the first is the twist, in pitches, that single crystals' faults give
 _FAR_FETCHED = 4.0  # times as much is asked where counts or merged peaks speak for the move
 _MOST_GAPS = 200  # beyond this many, the block is in doubt anyway
 
@@ -49,6 +50,13 @@ def _precisions(lattice: Lattice, centres: Floats) -> list[sparse.csr_array]:
     return [sparse.csr_array(both.T @ both.multiply(scale[:, None])) for scale in np.vstack(scales).T]
 
 
+def _waviness(lattice: Lattice, centres: Floats) -> float:
+    """By how much chi-squared overstates its evidence: where lines wave, neighbouring cells twist alike."""
+    twists = _matrices(lattice)[0] @ centres
+    spread = np.sqrt((twists**2).sum(axis=0).max() / max(len(twists), 1))
+    return float(np.clip(spread / _CALM, 1, _MOST_WAVINESS))
+
+
 def _moves(line: Ids, at: int, gaps: Mask) -> Ids:
     """(moves, length): whose peak each place takes as the gap `at` moves. The first is no move at all."""
     moves = [np.arange(len(line))]
@@ -61,11 +69,12 @@ def _moves(line: Ids, at: int, gaps: Mask) -> Ids:
     return np.array(moves)
 
 
-def find_slips(lattice: Lattice, centres: Floats, gaps: Mask, fixed: Mask) -> Slips:
-    """`centres` are in grains. `gaps` have no peak, and the ids of the `fixed` are known."""
+def find_slips(lattice: Lattice, centres: Floats, grain: float, gaps: Mask, fixed: Mask) -> Slips:
+    """`centres` and `grain` are in pitches. `gaps` have no peak, and the ids of the `fixed` are known."""
     (unsure, within_reach), better, least = np.zeros((2, lattice.size), bool), None, 0.0
     if not (gaps & ~fixed).any() or gaps.sum() > _MOST_GAPS:
         return Slips(unsure, within_reach, better)
+    waviness, centres = _waviness(lattice, centres), centres / grain
     precisions = _precisions(lattice, centres)
     slopes = [precision @ each for precision, each in zip(precisions, centres.T, strict=True)]
     for kind, _, _, line in lattice.lines:
@@ -88,12 +97,13 @@ def find_slips(lattice: Lattice, centres: Floats, gaps: Mask, fixed: Mask) -> Sl
                 for axis in (0, 1)
             )
             cost = np.asarray(cost) - np.asarray(cost)[0]
-            unsure[sites[(taken[cost < decisive] != sites).any(axis=0)]] = True
+            unsure[sites[(taken[cost < waviness * decisive] != sites).any(axis=0)]] = True
             ends = np.nonzero(moves[cost < _FAR_FETCHED * decisive] == at)[1]
             within_reach[line[max(ends.min() - 1, 0) : ends.max() + 2]] = True
             if cost.min() < least:
                 least, best, better = cost.min(), taken[np.argmin(cost)], centres.copy()
                 better[sites] = np.where(gaps[best, None], np.nan, centres[best])
+                better *= grain
     return Slips(unsure, within_reach, better)
 
 

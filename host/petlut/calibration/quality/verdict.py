@@ -93,10 +93,9 @@ def judge(sheet: Sheet, survey: Survey, marks: Marks, converged: bool) -> Verdic
     in_rows, in_cols, fused, squeezed = evidence.merging(sheet, survey.detail)
     merged = in_rows | in_cols
     faint = dead | (~seen & (sheet.relative_counts() < _FAINT))
-    grain = sheet.pitch * survey.image.grain
-    slips = find_slips(lattice, sheet.centres / grain, dead, marks.pinned | marks.dead)
+    slips = find_slips(lattice, sheet.centres / sheet.pitch, sheet.grain, dead, marks.pinned | marks.dead)
     doubled = evidence.doubled(sheet, dead & ~vouched, slips.within_reach)
-    slipped = None if slips.better is None else prior.completed(lattice, slips.better * grain)
+    slipped = None if slips.better is None else prior.completed(lattice, slips.better * sheet.pitch)
     unproven = faint & neighbours.flagged(doubled, near[:, neighbours.CROSS], beyond=True).any(axis=1)
 
     irregular = evidence.irregular(sheet, merged & ~marks.pinned)
