@@ -5,9 +5,11 @@ import pytest
 from scipy import ndimage
 
 import petlut
+from petlut.calibration import calibrator
 from petlut.calibration.methods import METHODS
 from petlut.calibration.numbering import em, stonger_johnson
 from petlut.calibration.numbering.cleaning import checked_flood, prepare
+from petlut.calibration.numbering.grids import Reading
 from petlut_sim.detector import make_block
 from petlut_sim.families import FAMILIES
 
@@ -107,6 +109,19 @@ def test_a_wrong_grid_is_never_ok_and_the_right_one_is_named(flood, grid):
     result = petlut.calibrate(flood, grid)
     assert result.status == "review"
     assert "--grid 8x8" in result.reason
+
+
+@pytest.mark.parametrize(("peaks", "advised"), [(40, False), (100, True)])
+def test_a_pattern_speaks_against_the_grid_only_if_it_has_more_peaks(monkeypatch, peaks, advised):
+    monkeypatch.setattr(calibrator, "read_grid", lambda *_: Reading(None, peaks))
+    result = petlut.calibrate(np.random.default_rng(0).poisson(3e5 * blobs((8, 8), 128, width=0.5)[0]), "8x8")
+    assert (result.status, f"a pattern of {peaks} peaks" in result.reason) == ("review", advised)
+
+
+@pytest.mark.parametrize(("shown", "advised"), [("6x8", False), ("8x8", True)])
+def test_a_grid_with_fewer_crystals_than_there_are_peaks_is_not_advised(monkeypatch, flood, shown, advised):
+    monkeypatch.setattr(calibrator, "read_grid", lambda *_: Reading(petlut.Lattice.of(shown), 64))
+    assert (f"try --grid {shown}" in petlut.calibrate(flood, "9x8").reason) == advised
 
 
 @pytest.mark.parametrize("dead", [[0], [63], [1, 8], [3, 4, 27]])

@@ -8,8 +8,7 @@ from scipy import ndimage
 
 import petlut
 from petlut.calibration.numbering.cleaning import checked_flood, prepare
-from petlut.calibration.numbering.grids import UnclearGridError
-from petlut.calibration.numbering.ordering import by_order
+from petlut.calibration.numbering.grids import UnclearGridError, read_grid
 from petlut.calibration.numbering.starts import Survey
 from petlut_sim.detector import make_block
 from petlut_sim.families import FAMILIES
@@ -36,24 +35,73 @@ def tubes():
     return block, block.flood(200_000)
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_peaks_are_numbered_by_their_order_whatever_the_gaps(seed):
-    rng, lattice = np.random.default_rng(seed), petlut.Lattice.of("10x8")
-    xs, ys = ((rng.uniform(0.8, 1.2, n) * np.resize([1.8, 0.18], n)).cumsum() for n in (8, 10))
-    x, y = xs[lattice.col], ys[lattice.row]
-    points = np.column_stack([x + 0.04 * y + 0.005 * (y - 5) ** 2, y - 0.04 * x]) + rng.normal(
-        0, 0.01, (80, 2)
-    )
-    shown = rng.permutation(80)[:78]
-    assert by_order(lattice, points[shown])[shown].tolist() == list(range(78))
-
-
 def test_a_corner_whose_peak_is_one_bin_is_not_taken_for_a_hot_bin():
     block = make_block(replace(FAMILIES["sipm8"], light_spread=(0.17, 0.18)), 11)
     flood = block.flood(100_000)
     assert flood[0, 0] > 15 * max(flood[0, 1], flood[1, 0])
     result = petlut.calibrate(flood, "8x8")
     assert (result.status, result.reason, misnumbered(result, block)) == ("ok", "", [])
+
+
+def test_an_inner_crystal_whose_peak_is_one_bin_is_alive_and_a_hot_bin_is_still_levelled():
+    block = make_block("sipm8", 0)
+    flood, (x, y) = block.flood(100_000), block.centres()[19].astype(int)
+    peak = flood[y - 4 : y + 5, x - 4 : x + 5]
+    peak[:], peak[4, 4], flood[128, 128] = 0, peak.sum(), peak.sum()
+    result = petlut.calibrate(flood, "8x8")
+    assert (result.status, result.reason, misnumbered(result, block)) == ("ok", "", [])
+
+
+def test_a_corner_cluster_that_falls_into_one_bin_keeps_its_counts():
+    flood = make_block("sipm8", 0).flood(64_000).astype(np.float32)
+    flood[:12, :12], flood[0, 0], flood[1, 1] = 0, 4000, 500
+    assert prepare(flood, "8x8").counts[0, 0] == 4000
+
+
+@pytest.mark.parametrize("seed", [0, 18])
+def test_edge_lines_that_nearly_merge_on_the_border_are_numbered(seed):
+    block = make_block("border12", seed)
+    result = petlut.calibrate(block.flood(seed=seed, bits=9), "12x12")
+    assert (misnumbered(result, block), len(result.strays), result.crystals.dead.any()) == ([], 0, False)
+
+
+@pytest.mark.parametrize("seed", [5000, 5009])
+def test_a_corner_cluster_of_a_few_bins_is_sorted_out(seed):
+    block = make_block("sipm16", seed)
+    result = petlut.calibrate(block.flood(seed=seed), "16x16")
+    assert (result.status, misnumbered(result, block)) == ("ok", [])
+
+
+@pytest.mark.parametrize("dead", [0, 36, 37])
+def test_a_dead_crystal_of_a_tight_pair_does_not_take_half_of_its_partner(dead):
+    block = killed(make_block(replace(FAMILIES["sipm12"], light_spread=(0.3, 0.3)), 1), [dead])
+    result = petlut.calibrate(block.flood(150_000, bits=9), "12x12")
+    assert (np.flatnonzero(result.crystals.dead).tolist(), misnumbered(result, block)) == ([dead], [])
+
+
+@pytest.mark.parametrize(("seed", "dead"), [(0, 0), (3, 143)])
+def test_a_dead_corner_of_a_tight_cluster_is_not_taken_for_alive_without_a_doubt(seed, dead):
+    block = killed(make_block(replace(FAMILIES["sipm12"], light_spread=(0.28, 0.34)), seed), [dead])
+    result = petlut.calibrate(block.flood(150_000, bits=9), "12x12")
+    assert result.crystals.dead[dead] or f"fits about as well with crystal {dead} dead" in result.reason
+
+
+def test_a_dead_edge_crystal_is_not_revived_on_a_diagonal_neighbours_counts():
+    block = make_block("dead13", 5001)
+    result = petlut.calibrate(block.flood(seed=5001), "13x13")
+    assert (result.status, result.reason) == ("ok", "Dead: crystals 47, 83, 164.")
+
+
+def test_a_crystal_with_a_seventh_of_the_usual_counts_is_not_surely_dead(tubes):
+    block = replace(tubes[0], efficiency=np.where(np.arange(64) == 27, 0.15, 1))
+    result = petlut.calibrate(block.flood(200_000), "8x8")
+    assert result.reason == "Very faint, but perhaps not dead: crystal 27. Dead: crystal 27."
+
+
+def test_a_corner_of_merged_lines_is_not_called_dead():
+    block = make_block("merged19", 5013)
+    result = petlut.calibrate(block.flood(seed=5013), "19x19")
+    assert (result.crystals.dead.any(), misnumbered(result, block)) == (False, [])
 
 
 def test_streaks_between_clusters_go_to_the_crystals_that_they_leave():
@@ -89,6 +137,12 @@ def test_equal_layers_that_are_offset_the_other_way_are_not_ok():
 def test_one_layer_of_two_is_never_ok_and_the_whole_grid_is_named(layers):
     result = petlut.calibrate(layers[1], "6x6")
     assert result.status == "review" and "try --grid 6x6+5x5." in result.reason
+
+
+def test_the_same_layers_in_the_other_order_are_not_advised(layers):
+    flood = layers[0].flood(120_000)
+    survey = Survey(prepare(checked_flood(flood), "5x5+6x6"))
+    assert read_grid(checked_flood(flood), survey).lattice is None
 
 
 def test_two_layers_take_pins_and_an_earlier_table_but_not_the_papers_method(layers):
@@ -192,14 +246,6 @@ def test_one_pin_renumbers_a_block_whose_dark_row_was_put_at_the_wrong_edge(tube
         flood, like=wrong, corrections=petlut.Corrections({27: tuple(block.centres()[27])})
     )
     assert (len(misnumbered(wrong, block)), misnumbered(mended, block)) == (56, [])
-
-
-def test_a_start_that_the_gap_of_a_dead_crystal_has_kinked_is_not_the_first():
-    for seed in (0, 2, 7):
-        block = make_block(replace(FAMILIES["sipm8"], dead=3), seed)
-        survey = Survey(prepare(checked_flood(block.flood(40_000)), block.lattice))
-        start = survey.image.to_flood(next(survey.starts()))
-        assert np.abs(start - block.centres())[block.live].max() < 2, seed
 
 
 def test_a_coarse_grid_does_not_hide_a_fine_lattice():

@@ -13,6 +13,7 @@ from petlut.calibration.numbering.cleaning import checked_flood, prepare
 from petlut.calibration.numbering.marks import Marks
 from petlut.calibration.numbering.search import Candidate
 from petlut.calibration.numbering.starts import Survey
+from petlut.calibration.quality.slips import find_slips
 
 LATTICE, SHAPE, PITCH, WIDTH = Lattice.of("8x8"), (160, 160), 16, 2.5
 WEIGHT, X, Y, XX, XY, YY = range(6)
@@ -123,6 +124,57 @@ def test_a_gap_that_could_as_well_lie_elsewhere_is_named():
 
 def test_a_dead_crystal_may_be_hidden_further_along_its_line():
     assert "may be hidden in crystal 30." in doubts(planted((27, WEIGHT, 0.01), (30, WEIGHT, 2)))
+
+
+def test_a_bright_crystal_does_not_hide_a_dead_one_that_would_have_to_tear_the_lattice():
+    assert doubts(planted((24, WEIGHT, 0.01), (31, WEIGHT, 1.7))) == ""
+    assert "may be hidden in crystal 25." in doubts(planted((24, WEIGHT, 0.01), (25, WEIGHT, 1.7)))
+
+
+def test_a_crystal_that_seems_dead_under_a_neighbours_peak_may_be_hidden_there():
+    assert "may be hidden in crystal 28." in doubts(planted((27, WEIGHT, 0.01), (28, XX, 45)))
+
+
+def doubts_with_merged_pairs(first, *changes):
+    """Each of `first` and the next in its row show as one peak, between them."""
+    first = np.array(first)
+    fitted = planted(*changes, (np.append(first, first + 1), XX, 36))
+    shown = planted(*changes, (first, WEIGHT, 1e-6), (first + 1, WEIGHT, 2), (first + 1, XX, 40))
+    shown[first + 1, X] -= 7.5
+    return doubts(fitted, shown)
+
+
+def test_a_dead_crystal_may_lie_among_merged_ones_of_its_line():
+    assert doubts_with_merged_pairs([28]) == ""
+    found = doubts_with_merged_pairs([28], (27, WEIGHT, 0.01))
+    assert found == "A crystal that seems dead may lie among crystal 28."
+
+
+def test_more_than_a_few_merged_crystals_need_peaks_of_their_own():
+    assert doubts_with_merged_pairs([9, 28]) == ""
+    assert doubts_with_merged_pairs([9, 28, 50]).startswith("Merged, and without a peak of their own: ")
+
+
+def test_a_bright_partner_does_not_vouch_for_a_merged_crystal_without_a_peak():
+    fitted = planted((0, X, 33), (0, WEIGHT, 0.55), (1, WEIGHT, 1.3))
+    shown = planted((0, WEIGHT, 1e-6), (1, X, 38.5), (1, XX, 12), (1, WEIGHT, 1.85))
+    assert "Merged, and perhaps with only a neighbour's counts: crystal 0." in doubts(fitted, shown)
+
+
+def test_more_is_asked_of_a_gaps_place_where_the_lines_wave():
+    def unsure(wave):
+        x, y = LATTICE.places.T
+        centres = np.column_stack([x + wave * np.sin(2.5 * y) * np.sin(0.9 * x), y])
+        return find_slips(LATTICE, centres, 0.15, np.arange(64) == 27, np.zeros(64, bool)).unsure.any()
+
+    assert (unsure(0.05), unsure(0.3)) == (False, True)
+
+
+def test_a_wide_gap_in_two_layers_does_not_speak_against_their_grid():
+    lattice = Lattice.of("6x6+5x5")
+    peaks = planted((slice(None), XX, 4), (slice(None), YY, 4), lattice=lattice)
+    peaks[:, Y] += np.interp(lattice.places[:, 1], [1, 2], [0, 14])
+    assert petlut.calibrate(flood_of(peaks), lattice).reason == ""
 
 
 def test_a_crystal_that_is_merged_on_both_sides_is_named():

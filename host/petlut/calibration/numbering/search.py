@@ -11,7 +11,7 @@ from petlut.calibration.numbering.marks import Marks
 from petlut.calibration.numbering.starts import Survey
 from petlut.calibration.quality.evidence import Sheet, evenly_lit, fairly_lit
 from petlut.calibration.quality.gaps import has_room_for_a_line
-from petlut.calibration.quality.verdict import Verdict, doubting_the_dead, judge
+from petlut.calibration.quality.verdict import Verdict, doubting_the_dead, doubting_the_living, judge
 from petlut.calibration.result import Calibration, Corrections
 from petlut.support.arrays import Floats, Mask
 
@@ -85,7 +85,8 @@ class Candidate:
         return bool(whole and not self.verdict.flat and fairly_lit(self.sheet))
 
     def agrees_with(self, other: "Candidate") -> bool:
-        return bool(np.abs(self.places - other.places).max() < _SAME)
+        near = np.abs(self.places - other.places).max() < _SAME
+        return bool(near and np.array_equal(self.sheet.live, other.sheet.live))
 
     def repeats(self, other: "Candidate") -> bool:
         return self.verdict.doubts == other.verdict.doubts and self.agrees_with(other)
@@ -154,10 +155,13 @@ class _Search:
         if not suspects.any() or (self.spent and candidate.verdict.doubts):
             return candidate
         other = self.fit(repairs.revived(sheet, suspects, self.survey.image, candidate.fit.density), suspects)
-        found = suspects & ~sheet.live & other.sheet.live & ~other.verdict.fused
+        found = suspects & ~sheet.live & other.sheet.live
+        lead = (candidate.score - other.score) * sheet.lattice.size
+        if (split := found & other.verdict.merged).any() and -_FAR_FETCHED < lead < 0:
+            other = replace(other, verdict=doubting_the_living(other.verdict, split))
+        found &= ~split
         gain = (other.fit.likelihood - candidate.fit.likelihood) * sheet.lattice.size
-        far_fetched = (candidate.score - other.score) * sheet.lattice.size > _FAR_FETCHED
-        if not found.any() or gain < _SIGN_OF_LIFE or far_fetched:
+        if not found.any() or gain < _SIGN_OF_LIFE or lead > _FAR_FETCHED:
             return _most_probable([candidate, other])
         if (
             other.score > candidate.score

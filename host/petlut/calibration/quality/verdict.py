@@ -168,7 +168,16 @@ def judge(sheet: Sheet, survey: Survey, marks: Marks, converged: bool) -> Verdic
     )
 
 
+def _doubting(verdict: Verdict, sentence: str, crystals: Mask) -> Verdict:
+    doubts = [*verdict.doubts, sentence.format(listed("crystal", crystals))]
+    return replace(verdict, doubts=doubts, doubtful=verdict.doubtful | crystals)
+
+
 def doubting_the_dead(verdict: Verdict, crystals: Mask) -> Verdict:
     """`verdict`, with a doubt of dead `crystals` that another fit has found counts for."""
-    sentence = f"The flood fits as well without {listed('crystal', crystals)} being dead."
-    return replace(verdict, doubts=[*verdict.doubts, sentence], doubtful=verdict.doubtful | crystals)
+    return _doubting(verdict, "The flood fits as well without {} being dead.", crystals)
+
+
+def doubting_the_living(verdict: Verdict, crystals: Mask) -> Verdict:
+    """`verdict`, with a doubt of merged `crystals` that another fit has done without."""
+    return _doubting(verdict, "The flood fits about as well with {} dead.", crystals)
