@@ -52,6 +52,14 @@ def test_an_inner_crystal_whose_peak_is_one_bin_is_alive_and_a_hot_bin_is_still_
     assert (result.status, result.reason, misnumbered(result, block)) == ("ok", "", [])
 
 
+def test_a_hot_bin_in_line_with_broader_peaks_is_not_taken_for_a_crystal():
+    block = killed(make_block(replace(FAMILIES["bgo8"], photons=4000, rotation=0, bow=0), 3), [27])
+    flood, (x, y) = block.flood(64_000), block.centres()[27].astype(int)
+    flood[y, x] = 800
+    assert prepare(checked_flood(flood), "8x8").sharp
+    assert petlut.calibrate(flood, "8x8").reason == "Dead: crystal 27."
+
+
 def test_a_corner_cluster_that_falls_into_one_bin_keeps_its_counts():
     flood = make_block("sipm8", 0).flood(64_000).astype(np.float32)
     flood[:12, :12], flood[0, 0], flood[1, 1] = 0, 4000, 500

@@ -151,8 +151,8 @@ def test_a_dead_crystal_may_lie_among_merged_ones_of_its_line():
 
 
 def test_more_than_a_few_merged_crystals_need_peaks_of_their_own():
-    assert doubts_with_merged_pairs([9, 28]) == ""
-    assert doubts_with_merged_pairs([9, 28, 50]).startswith("Merged, and without a peak of their own: ")
+    assert doubts_with_merged_pairs([9]) == ""
+    assert doubts_with_merged_pairs([9, 28]).startswith("Merged, and without a peak of their own: ")
 
 
 def test_a_bright_partner_does_not_vouch_for_a_merged_crystal_without_a_peak():

@@ -22,6 +22,7 @@ _MOST_IN_A_PEAK = (
 )  # times a crystal's mean counts: with no skirt, and with one, as a merged cluster
 _LEAST_IN_A_LINE = 2.0  # likewise
 _CORNER = 3  # bins
+_NEEDLES = 0.07  # the grain below which a peak may have no skirt
 
 _STRIPE = 0.2  # by how much a line's sum must stand out from its neighbours'
 _STRIPED_PITCH = 10  # bins; at a finer pitch, lines of crystals would pass for stripes
@@ -89,11 +90,11 @@ def without_hot_bins(flood: Floats, crystals: int, pitch: float, size: float) ->
     return cooled if found < np.count_nonzero(flood) / 4 else flood
 
 
-def restore_summits(cooled: Floats, given: Floats, extent: Floats, crystals: int) -> None:
+def restore_summits(cooled: Floats, given: Floats, extent: Floats, crystals: int, grain: float) -> None:
     """Put back into a sharp flood those hot bins that are crystals. `extent` is its low and high x and y.
 
     A crystal that lights one SiPM alone can have its whole peak in one bin. It differs from a hot bin
-    by its skirt, by the other crystals of its row and column, or by lying at a corner.
+    by its skirt or, among peaks that are all very sharp, by lying at a corner or in line with others.
     """
     crystal = cooled.sum() / crystals
     for y, x in np.argwhere(given != cooled):
@@ -101,7 +102,8 @@ def restore_summits(cooled: Floats, given: Floats, extent: Floats, crystals: int
         skirted = given[rows, cols].sum() - summit > _SKIRT * summit
         in_line = min(given[rows].sum(), given[:, cols].sum()) - summit > _LEAST_IN_A_LINE * crystal
         at_corner = (np.abs(extent - (x, y)).min(axis=0) <= _CORNER).all()
-        if (skirted or in_line or at_corner) and summit < _MOST_IN_A_PEAK[int(skirted)] * crystal:
+        placed = grain < _NEEDLES and (in_line or at_corner)
+        if (skirted or placed) and summit < _MOST_IN_A_PEAK[int(skirted)] * crystal:
             cooled[y, x] = summit
 
 

@@ -133,7 +133,7 @@ def prepare(flood: NDArray[np.float32], grid: Grid) -> Image:
     grain = _grain(counts, size, pitch.prod() * lattice.size)
     by = np.clip(pitch // _WORKING_PITCH, 1, np.maximum(sides // 64, 1))
     if grain < _SHARP:
-        artefacts.restore_summits(counts, given, np.stack([low, high]), lattice.size)
+        artefacts.restore_summits(counts, given, np.stack([low, high]), lattice.size, grain)
         by = np.minimum(by, np.maximum(grain * pitch // _WORKING_GRAIN, -(-sides // _MOST_WORKING_BINS)))
     else:
         counts = artefacts.without_stripes(counts, pitch)

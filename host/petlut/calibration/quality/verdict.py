@@ -24,7 +24,7 @@ _OF_A_LINE = 0.4  # a fault of more than this share of a row or column is a faul
 _MOST_DEAD = 0.15
 _LEAST_CONTRAST = 1.04  # peak to valley, which `_CONTRAST_PERCENTILE` of the crystals may fall short of
 _CONTRAST_PERCENTILE = 70
-_FEW_MERGED = 4  # crystals
+_FEW_MERGED = 0.02  # of the crystals, or else one pair
 _ONE_CRYSTAL, _TWO_CRYSTALS = 1.4, 1.65  # the counts below which a pair is likely one, and may be
 _FAINT = 0.55  # of the neighbours' counts
 _GLIMMER = 0.09  # likewise, more than scatter leaves in the place of a dead crystal
@@ -133,7 +133,7 @@ def judge(sheet: Sheet, survey: Survey, marks: Marks, converged: bool) -> Verdic
     doubts.about_crystals("No peak lies at the centre of {}.", adrift)
     halves = evidence.halves(sheet, merged, _TWO_CRYSTALS) & (clarity < CLEAR) & ~vouched
     doubts.about_crystals("Merged, and perhaps with only a neighbour's counts: {}.", halves)
-    if merged.sum() > _FEW_MERGED:
+    if merged.sum() > max(2, _FEW_MERGED * lattice.size):
         doubts.about_crystals("Merged, and without a peak of their own: {}.", merged & unseen)
     # Where a line's peaks cannot be counted, the crystal that seems to be missing may be among them.
     uncounted = slips.within_reach & sheet.live & (merged | ~seen)
