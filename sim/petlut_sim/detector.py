@@ -93,8 +93,9 @@ class Block:
         scattered = some(family.scatter)
         targets = scatter_targets(self.lattice)
         neighbour = targets[crystal[scattered], rng.integers(targets.shape[1], size=scattered.size)]
-        lost = rng.uniform(0, 0.5, (scattered.size, 1)) * self.live[neighbour, None]
+        lost = rng.uniform(0, family.scatter_reach, (scattered.size, 1)) * self.live[neighbour, None]
         light[scattered] += lost * (response[neighbour] - light[scattered])
+        crystal[scattered] = np.where(lost[:, 0] > 0.5, neighbour, crystal[scattered])
 
         if family.comet:
             light += rng.exponential(family.comet, (count, 1)) * (light.mean(axis=1, keepdims=True) - light)
@@ -118,7 +119,7 @@ class Block:
 
 
 def _spoil(flood: NDArray[np.int64], family: Family, rng: np.random.Generator) -> NDArray[np.int64]:
-    """Add what faulty electronics add: lines that take counts from the next one, overflow, and hot bins."""
+    """Add what faulty electronics add: stripes, overflow, stray peaks and hot bins."""
     side = len(flood)
     if family.stripes:
         for view in (flood, flood.T):
@@ -130,6 +131,10 @@ def _spoil(flood: NDArray[np.int64], family: Family, rng: np.random.Generator) -
         edge = np.rot90(flood, int(rng.integers(4)))[: family.overflow_lines]
         level = flood.max() * family.overflow ** rng.uniform(0.2, 1)
         edge += rng.poisson(level / 4 ** np.arange(len(edge))[:, None], edge.shape)
+    for _ in range(family.stray_peaks):
+        width, size = 0.15 * side / max(family.lattice.span), flood.sum() // family.lattice.size
+        events = rng.normal(rng.uniform(0.1, 0.9, (2, 1)) * side, width, (2, size))
+        np.add.at(flood, tuple(events.astype(int).clip(0, side - 1)), 1)
     y, x = rng.integers(side, size=(2, family.hot_bins))
     flood[y, x] += flood.max() * rng.integers(3, 100, family.hot_bins)
     return flood

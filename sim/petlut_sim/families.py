@@ -32,11 +32,13 @@ class Family:
     jitter: float = 0.025  # of single crystals, in pitches
     gain_spread: float = 0.12  # of the four tubes
     gradient: float = 0.1  # uneven illumination, from middle to edge
-    scatter: float = 0.25  # share of events that leave up to half their energy in a neighbour
+    scatter: float = 0.25  # share of events that leave some of their energy in a neighbour
+    scatter_reach: float = 0.5  # with more than a half, the streaks of two neighbours overlap
     compton: float = 0.28  # share of events whose scattered photon escapes
     pile_up: float = 0.02  # share of events with a second one on top
     dead: int = 0
     hot_bins: int = 0
+    stray_peaks: int = 0  # each with a crystal's counts, as pick-up or a light leak gives
     stripes: float = 0.0  # share of its counts that a line loses to a favoured neighbour
     overflow: float = 0.0  # how many times as bright as the peaks one edge line of the flood may be
     overflow_lines: int = 1  # that it fills, each a quarter as bright as the one outside it

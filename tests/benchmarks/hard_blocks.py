@@ -20,6 +20,7 @@ def light_sharing(rng):
         counts=int(side**2 * rng.uniform(800, 3000)),
         scatter=rng.uniform(0.15, 0.35),
         dead=int(rng.choice([0, 0, 0, 1, 2])),
+        scatter_reach=rng.choice([0.5, 0.65]),
     )
 
 

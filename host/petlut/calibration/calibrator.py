@@ -72,6 +72,10 @@ def _doubts(flood: NDArray[np.float32], survey: Survey, best: search.Candidate, 
         return [f"A dark line would fit between {', and between '.join(places)}: check --grid."]
     if not doubts or settled or (doubts == best.verdict.doubts and best.fills_its_grid):
         return doubts
+    if len(set(lattice.layers)) < len(lattice.layers) and search.trusted_at_once(
+        Survey(prepare(flood[::-1], lattice))
+    ):
+        return ["The layers are offset along the other diagonal: mirror the flood.", *doubts]
     shown, peaks = read_grid(flood, survey)
     if shown and survey.clear_peaks() <= _CHANCE_PEAKS * shown.size:
         dark = (

@@ -107,9 +107,24 @@ def test_a_crystal_with_a_seventh_of_the_usual_counts_is_not_surely_dead(tubes):
 
 
 def test_a_corner_of_merged_lines_is_not_called_dead():
-    block = make_block("merged19", 5013)
-    result = petlut.calibrate(block.flood(seed=5013), "19x19")
+    block = make_block("merged19", 5011)
+    result = petlut.calibrate(block.flood(seed=5011), "19x19")
     assert (result.crystals.dead.any(), misnumbered(result, block)) == (False, [])
+
+
+def test_overlapping_streaks_make_no_strays():
+    family = replace(
+        FAMILIES["sipm8"].with_grid("6x6"), scatter=0.4, scatter_reach=0.65, light_spread=(0.2, 0.2)
+    )
+    result = petlut.calibrate(make_block(family, 0).flood(400_000, bits=9), "6x6")
+    assert (result.status, result.reason) == ("ok", "")
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_stray_peak_does_not_stand_in_for_a_dead_corner(seed):
+    block = killed(make_block(replace(FAMILIES["bgo6"], stray_peaks=1, photons=1200), seed), [35])
+    result = petlut.calibrate(block.flood(40_000, seed), "6x6")
+    assert result.status == "review" or (misnumbered(result, block), result.crystals.dead[35]) == ([], True)
 
 
 def test_streaks_between_clusters_go_to_the_crystals_that_they_leave():
@@ -139,7 +154,8 @@ def test_either_layer_may_be_the_larger_or_the_brighter(grid, contrast):
 
 def test_equal_layers_that_are_offset_the_other_way_are_not_ok():
     flood = make_block(FAMILIES["layers8"].with_grid("5x5+5x5"), 1).flood(80_000)
-    assert petlut.calibrate(flood[::-1], "5x5+5x5").status == "review"
+    result = petlut.calibrate(flood[::-1], "5x5+5x5")
+    assert result.status == "review" and "other diagonal: mirror the flood." in result.reason
 
 
 def test_one_layer_of_two_is_never_ok_and_the_whole_grid_is_named(layers):

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from petlut.calibration.model.lattice import Lattice
-from petlut.calibration.numbering import ordering, placing, repairs, strings
+from petlut.calibration.numbering import em, ordering, placing, repairs, strings
 from petlut.calibration.numbering.cleaning import checked_flood, prepare
 from petlut.calibration.numbering.starts import Survey
-from petlut.calibration.quality.evidence import Sheet
+from petlut.calibration.quality.sheet import Sheet
 from petlut_sim.detector import make_block
 from petlut_sim.families import FAMILIES
 
@@ -64,7 +64,7 @@ def test_a_smooth_start_that_leaves_peaks_out_comes_after_one_that_takes_them_al
 
 def test_a_bump_on_a_streak_is_no_peak():
     flood = make_block(replace(FAMILIES["sipm8"], scatter=0), 0).flood(60_000, bits=9)
-    flood[255:258, 60:130] += 1
+    flood[255:258, 60:130] += 2
     assert len(Survey(prepare(checked_flood(flood), "8x8")).peaks().points) == 64
 
 
@@ -102,6 +102,26 @@ def test_a_missing_row_is_put_into_the_gap_that_it_left():
     grown = image.from_flood(block.centres()[block.live]).reshape(7, 8, 2)
     found = image.to_flood(placing.resized(image, grown, np.ones((7, 8), bool)))
     assert np.abs(found - block.centres()).max() < 4
+
+
+def test_the_fit_keeps_apart_two_lines_that_a_start_has_pinched_together():
+    block = make_block("border12", 1)
+    image = surveyed(block, 200_000, 9).image
+    start = block.centres(9)
+    start[[60, 61]] = start[[61, 60]]
+    assert (
+        np.abs(em.fit(image, image.from_flood(start)).mixture.means - block.centres(9))[[60, 61], 0].max() < 1
+    )
+
+
+def test_a_doubtful_crystal_is_drawn_back_onto_its_lines():
+    lattice, points = clustered(np.random.default_rng(0))
+    sheet = Sheet(
+        lattice, points.copy(), np.ones((80, 3)), np.ones(80), np.ones(80, bool), np.ones(2), 0.03, True
+    )
+    sheet.centres[32] = points[33]
+    found = repairs.redrawn(sheet, np.arange(80) == 32)
+    assert found[33, 0] - found[32, 0] == pytest.approx(points[33, 0] - points[32, 0], abs=0.03)
 
 
 def test_neighbours_in_the_wrong_order_are_exchanged():

@@ -155,10 +155,28 @@ def test_more_than_a_few_merged_crystals_need_peaks_of_their_own():
     assert doubts_with_merged_pairs([9, 28]).startswith("Merged, and without a peak of their own: ")
 
 
-def test_a_bright_partner_does_not_vouch_for_a_merged_crystal_without_a_peak():
-    fitted = planted((0, X, 33), (0, WEIGHT, 0.55), (1, WEIGHT, 1.3))
-    shown = planted((0, WEIGHT, 1e-6), (1, X, 38.5), (1, XX, 12), (1, WEIGHT, 1.85))
-    assert "Merged, and perhaps with only a neighbour's counts: crystal 0." in doubts(fitted, shown)
+@pytest.mark.parametrize("host", [[(25, WEIGHT, 1.35)], [(25, WEIGHT, 1.2), (25, XX, 13)]])
+def test_beside_a_gap_it_is_enough_to_stand_out_by_counts_or_by_length(host):
+    uneven = [] if len(host) == 1 else [(np.arange(40, 64), WEIGHT, np.resize([0.8, 1.2, 1], 24))]
+    assert "may be hidden in crystal 25." in doubts(planted((24, WEIGHT, 0.01), *host, *uneven))
+    assert doubts(planted((24, WEIGHT, 0.01), (25, WEIGHT, 1.1), *uneven)) == ""
+
+
+def test_a_cell_that_twists_far_more_than_the_others_is_out_of_shape_unless_all_corners_do():
+    assert "out of shape at crystals 54, 55, 62, 63." in doubts(planted((63, Y, 129)))
+    assert doubts(planted(([56, 63], Y, 129), ([0, 7], Y, 31))) == ""
+
+
+def test_a_line_that_is_split_in_two_is_not_offered_as_two_merged_ones():
+    found = doubts(planted((ROW_0, Y, 37), (np.arange(16), WEIGHT, 0.5)))
+    assert found.startswith("Merged, but with the counts of one line, so one may be dark: rows 0, 1.")
+    assert "told apart only" not in found
+
+
+def test_a_bump_where_two_sharp_crystals_streaks_meet_is_no_stray():
+    sharp = planted((slice(None), XX, 1), (slice(None), YY, 1))
+    assert doubts(sharp, np.vstack([sharp, [0.5, 32, 24, 5, 0, 1]])) == ""
+    assert "belongs to no crystal" in doubts(sharp, np.vstack([sharp, [0.5, 32, 24, 1, 0, 1]]))
 
 
 def test_more_is_asked_of_a_gaps_place_where_the_lines_wave():
@@ -236,9 +254,11 @@ def test_a_dark_line_beside_a_crowded_edge_is_not_read_as_a_smaller_grid():
         petlut.calibrate(flood)
 
 
-@pytest.mark.parametrize(("half", "doubted"), [(0.6, True), (0.9, False)])
-def test_a_merged_crystal_without_a_peak_needs_counts_of_its_own(half, doubted):
-    fitted = planted((0, X, 33), ([0, 1], WEIGHT, half))
-    shown = planted((0, WEIGHT, 1e-6), (1, X, 38.5), (1, XX, 12), (1, WEIGHT, 2 * half))
-    expected = "Merged, and perhaps with only a neighbour's counts: crystal 0."
+@pytest.mark.parametrize(
+    ("own", "other", "doubted"), [(0.6, 0.6, True), (0.55, 1.3, True), (0.9, 0.9, False)]
+)
+def test_a_merged_crystal_without_a_peak_needs_counts_of_its_own(own, other, doubted):
+    fitted = planted((27, WEIGHT, own), (28, WEIGHT, other), ([27, 28], XX, 36))
+    shown = planted((27, WEIGHT, 1e-6), (28, WEIGHT, 2.5), (28, XX, 60), (28, X, 83))
+    expected = "Merged, and perhaps with only a neighbour's counts: crystal 27."
     assert doubts(fitted, shown) == expected * doubted

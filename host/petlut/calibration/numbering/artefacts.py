@@ -16,10 +16,7 @@ _MOST_IN_A_LINE = 3.0  # times the mean counts of a line of crystals
 
 _TOWERING = (2.5, 12.0, 100.0)  # how many times too steep a bin must be to be hot
 _SKIRT = 0.1  # of a bin's counts, in the bins around it, shows that it is a sharp peak's summit
-_MOST_IN_A_PEAK = (
-    3.0,
-    6.0,
-)  # times a crystal's mean counts: with no skirt, and with one, as a merged cluster
+_MOST_IN_A_PEAK = (3.0, 6.0)  # times a crystal's mean counts: bare, and with a skirt, as a merged cluster
 _LEAST_IN_A_LINE = 2.0  # likewise
 _CORNER = 3  # bins
 _NEEDLES = 0.07  # the grain below which a peak may have no skirt

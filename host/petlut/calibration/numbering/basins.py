@@ -1,7 +1,7 @@
 """Peaks of a flood as the summits of its basins, which needs no pitch and so suits tight clusters.
 
 The flood is drained from the top. Where two basins meet, the lower joins the higher unless its summit stands
-clear of the pass. Noise on a streak can stand clear too, but holds few counts.
+clear of the pass. Noise on a streak can stand clear too, but is low and holds few counts.
 """
 
 import math
@@ -20,10 +20,10 @@ _LEAST_BLUR = 0.5  # bins
 _SHORE = 0.7  # of the mean density: the level down to which the flood is drained
 _BODY = 0.12  # of a summit's height: the bins above this hold its counts
 _CAP = 0.5  # likewise, those that give its place
-_FAINTEST = (0.14, 0.5)  # of the typical peak's counts: for a peak, and for one as long as a streak
-_STREAK = 3.0  # times the typical peak's length
+_FAINTEST = (0.14, 0.65)  # of the typical peak's counts: for any summit, and for a low one
+_LOW = 0.09  # of the typical summit's height
 
-_HEIGHT, _PASS, _COUNTS, _CAP_COUNTS, _CAP_X, _CAP_Y, _CAP_SQUARE = range(7)
+_HEIGHT, _PASS, _COUNTS, _CAP_COUNTS, _CAP_X, _CAP_Y = range(6)
 
 
 @kernel
@@ -75,7 +75,6 @@ def _drain(
         basin[_CAP_COUNTS] += cap
         basin[_CAP_X] += cap * (col + 0.5)
         basin[_CAP_Y] += cap * (row + 0.5)
-        basin[_CAP_SQUARE] += cap * ((col + 0.5) ** 2 + (row + 0.5) ** 2)
 
 
 def find_summits(image: Image, scale: float) -> Peaks:
@@ -86,16 +85,13 @@ def find_summits(image: Image, scale: float) -> Peaks:
     shore = _SHORE * smooth.mean()
     above = np.flatnonzero(smooth > shore)
     order = above[np.argsort(-smooth.ravel()[above])]
-    parent, basins = np.full(len(order), -1), np.zeros((len(order), 7))
+    parent, basins = np.full(len(order), -1), np.zeros((len(order), 6))
     _drain(smooth, order, variance, np.full(smooth.shape, -1), parent, basins)
     basins = basins[parent == np.arange(len(order))]
     summit, counts, foot = basins[:, _HEIGHT], basins[:, _COUNTS], np.maximum(basins[:, _PASS], shore)
     clarity = (summit - foot) / np.sqrt(variance * (summit + foot))
-    points = basins[:, _CAP_X:_CAP_SQUARE] / basins[:, _CAP_COUNTS, None]
-    reach = basins[:, _CAP_SQUARE] / basins[:, _CAP_COUNTS] - (points**2).sum(axis=1) + sx * sy
     share = counts / max(counts.sum(), 1e-12)
-    streak = reach > _STREAK**2 * np.exp(share @ np.log(reach))
-    keep = (clarity > _SIGNIFICANT) & (counts > np.where(streak, *_FAINTEST[::-1]) * (counts @ share))
-    return Peaks(
-        points[keep], counts[keep], counts[keep], clarity[keep], smooth, np.array([sx * sx, 0, sy * sy])
-    )
+    low = summit < _LOW * np.exp(share @ np.log(summit))
+    keep = (clarity > _SIGNIFICANT) & (counts > np.where(low, *_FAINTEST[::-1]) * (counts @ share))
+    points = basins[keep, _CAP_X:] / basins[keep, _CAP_COUNTS, None]
+    return Peaks(points, counts[keep], counts[keep], clarity[keep], smooth, np.array([sx * sx, 0, sy * sy]))

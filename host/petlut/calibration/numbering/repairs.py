@@ -3,14 +3,17 @@
 import numpy as np
 from scipy import ndimage
 
-from petlut.calibration.numbering import placing, prior
+from petlut.calibration.numbering import neighbours, placing, prior
 from petlut.calibration.numbering.cleaning import Image
-from petlut.calibration.quality.evidence import Sheet
+from petlut.calibration.quality.sheet import Sheet
 from petlut.support.arrays import Floats, Mask
 
 _ROUGHER = (2.0, 1.0)  # a shifted lattice may be this many times as rough, and so much more
 _HALVES = 0.8  # standard deviations from the middle of a double peak
 _REACH = 0.7  # pitches from a dead crystal within which its counts are looked for
+_FEW = 0.1  # of the crystals
+_LOOSE = 3.0  # grains, to which a doubtful centre is believed
+_MOVED = 0.3  # grains
 _SMOOTHING = 0.3  # grains
 
 
@@ -39,6 +42,17 @@ def unswapped(sheet: Sheet) -> Floats | None:
         for pair in pairs[backwards & sheet.live[pairs].all(axis=1)]:
             centres[pair] = centres[pair[::-1]]
     return None if np.array_equal(centres, sheet.centres) else centres
+
+
+def redrawn(sheet: Sheet, doubtful: Mask) -> Floats | None:
+    """A sharp flood's centres, with a few `doubtful` ones and their neighbours back on their lines."""
+    if not (sheet.sharp and 0 < doubtful.mean() < _FEW):
+        return None
+    loose = doubtful[neighbours.window(sheet.lattice)].any(axis=1)
+    precision = np.where(loose, (_LOOSE * sheet.grain) ** -2, prior.FIXED)[:, None]
+    spreads = prior.spreads_for(sheet.lattice, sheet.places, sheet.grain)
+    start = prior.smoothed(sheet.lattice, sheet.places, precision, spreads) * sheet.pitch
+    return start if (np.abs(start - sheet.centres) > _MOVED * sheet.grain * sheet.pitch).any() else None
 
 
 def revived(sheet: Sheet, suspects: Mask, image: Image, density: Floats) -> Floats:

@@ -9,8 +9,9 @@ from petlut.calibration.numbering import em, neighbours, prior, repairs
 from petlut.calibration.numbering.guidance import guided_starts
 from petlut.calibration.numbering.marks import Marks
 from petlut.calibration.numbering.starts import Survey
-from petlut.calibration.quality.evidence import Sheet, evenly_lit, fairly_lit
+from petlut.calibration.quality.counts import evenly_lit, fairly_lit
 from petlut.calibration.quality.gaps import has_room_for_a_line
+from petlut.calibration.quality.sheet import Sheet
 from petlut.calibration.quality.verdict import Verdict, doubting_the_dead, doubting_the_living, judge
 from petlut.calibration.result import Calibration, Corrections
 from petlut.support.arrays import Floats, Mask
@@ -31,7 +32,7 @@ _SAME = 0.25  # pitches within which two fits agree
 # The work that may be done before no further start is tried, in EM iterations on a block of the usual size.
 # It is counted and not timed, so that equal inputs give equal tables.
 _THOROUGH, _BRIEF = 150, 35
-_USUAL_BINS, _USUAL_CRYSTALS = 256 * 256, 256
+_USUAL_BINS, _USUAL_CRYSTALS = 256 * 256, 400
 _SPARSE = 0.4  # the work on a bin of a sharp flood, where few Gaussians overlap
 _OVERHEAD = 0.25  # the share of such an iteration that does not grow with the bins
 _JUDGING = 4  # iterations' worth
@@ -65,17 +66,12 @@ class Candidate:
         dead = np.where((on_line @ self.sheet.live == 0) @ on_line, _DARK_LINE_COST, _DEAD_COST)
         odd_counts = np.where(self.sheet.live, _ODD_COUNTS / 2 * np.log1p(odd**2 / _ODD_COUNTS), dead)
         faults = _FAULT_COST * self.verdict.contradicted
-        roughness = self.roughness + prior.pinching(self.sheet.lattice, self.places, self.sheet.grain)
+        roughness = self.roughness + prior.pinching(self.sheet.lattice, self.sheet.places, self.sheet.grain)
         return float(_DECIDING * self.fit.likelihood - roughness / 2 - (odd_counts + faults).mean())
-
-    @property
-    def places(self) -> Floats:
-        """The centres, in pitches."""
-        return self.sheet.centres / self.sheet.pitch
 
     @cached_property
     def roughness(self) -> float:
-        return prior.roughness(self.sheet.lattice, self.places)
+        return prior.roughness(self.sheet.lattice, self.sheet.places)
 
     @property
     def fills_its_grid(self) -> bool:
@@ -85,7 +81,7 @@ class Candidate:
         return bool(whole and not self.verdict.flat and fairly_lit(self.sheet))
 
     def agrees_with(self, other: "Candidate") -> bool:
-        near = np.abs(self.places - other.places).max() < _SAME
+        near = np.abs(self.sheet.places - other.sheet.places).max() < _SAME
         return bool(near and np.array_equal(self.sheet.live, other.sheet.live))
 
     def repeats(self, other: "Candidate") -> bool:
@@ -135,14 +131,14 @@ class _Search:
         return Candidate.of(fit, self.survey, self.marks)
 
     def renumbered(self, candidate: Candidate) -> Candidate:
-        """`candidate` with its lines shifted or put in order, for as long as that makes it more probable."""
+        """`candidate` with its lines shifted, ordered or redrawn, for as long as that is more probable."""
         for _ in range(_MOST_SHIFTS):
             sheet, verdict = candidate.sheet, candidate.verdict
             start = repairs.shifted(
                 sheet, verdict.faint & ~self.marks.vouched, verdict.strays, verdict.doubled
             )
-            mends = start, verdict.slipped, repairs.unswapped(sheet)
-            starts = [each for each in mends if each is not None and not self.spent]
+            mends = start, verdict.slipped, repairs.unswapped(sheet), repairs.redrawn(sheet, verdict.doubtful)
+            starts = (each for each in mends if each is not None and not self.spent)
             better = next((each for each in map(self.fit, starts) if each.score > candidate.score), None)
             if better is None:
                 break
@@ -193,7 +189,12 @@ def best_fit(
             _most_probable([search.fit(start, hasty=editing and len(rivals) > 1) for start in rivals])
         )
         if _given_numbering_stands(candidates[-1], excused, marks):
-            return search.with_proven_dead(candidates[-1])
+            given = search.with_proven_dead(candidates[-1])
+            if corrections.steer_the_fit or not (given.verdict.doubtful & ~excused).any():
+                return given
+            own = _from_the_flood(_Search(survey, marks, _BRIEF), [])
+            lead = (own.score - given.score) * survey.lattice.size
+            return own if lead > (_FAR_FETCHED if own.verdict.doubts else 0) else given
         if editing and search.spent:
             return search.with_proven_dead(_most_probable(candidates))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from petlut.calibration.quality.evidence import Sheet
+from petlut.calibration.quality.sheet import Sheet
 from petlut.support.arrays import Floats, Mask
 
 _DOUBLE = 1.65  # times the gaps that it should be like

@@ -14,8 +14,8 @@ from petlut.calibration.numbering import neighbours, prior
 from petlut.calibration.numbering.marks import Marks
 from petlut.calibration.numbering.peaks import CLEAR
 from petlut.calibration.numbering.starts import Survey
-from petlut.calibration.quality import evidence
-from petlut.calibration.quality.evidence import Sheet
+from petlut.calibration.quality import counts, evidence, shape
+from petlut.calibration.quality.sheet import Sheet
 from petlut.calibration.quality.slips import find_slips
 from petlut.support.arrays import Floats, Mask
 from petlut.support.sentences import listed
@@ -71,11 +71,11 @@ class _Doubts:
         if names:
             self.sentences.append(sentence.format(" and ".join(names)))
 
-    def about_much_of_lines(self, sentence: str, in_rows: Mask, in_cols: Mask) -> None:
+    def much_of_lines(self, in_rows: Mask, in_cols: Mask) -> Mask:
         on_line = neighbours.on_line(self.lattice)
         is_row = [line.kind == "row" for line in self.lattice.lines]
         share = np.where(is_row, on_line @ in_rows, on_line @ in_cols) / on_line.sum(axis=1)
-        self.about_lines(sentence, share > _OF_A_LINE)
+        return np.asarray(share > _OF_A_LINE)
 
 
 def judge(sheet: Sheet, survey: Survey, marks: Marks, converged: bool) -> Verdict:
@@ -93,25 +93,26 @@ def judge(sheet: Sheet, survey: Survey, marks: Marks, converged: bool) -> Verdic
     in_rows, in_cols, fused, squeezed = evidence.merging(sheet, survey.detail)
     merged = in_rows | in_cols
     faint = dead | (~seen & (sheet.relative_counts() < _FAINT))
-    slips = find_slips(lattice, sheet.centres / sheet.pitch, sheet.grain, dead, marks.pinned | marks.dead)
-    doubled = evidence.doubled(sheet, dead & ~vouched, slips.within_reach)
+    slips = find_slips(lattice, sheet.places, sheet.grain, dead, marks.pinned | marks.dead)
+    doubled = counts.doubled(sheet, dead & ~vouched, slips.within_reach)
     slipped = None if slips.better is None else prior.completed(lattice, slips.better * sheet.pitch)
     unproven = faint & neighbours.flagged(doubled, near[:, neighbours.CROSS], beyond=True).any(axis=1)
 
-    irregular = evidence.irregular(sheet, merged & ~marks.pinned)
+    irregular = shape.irregular(sheet, merged & ~marks.pinned)
     contradicted = (
-        beside_strays | irregular | ((doubled | evidence.halves(sheet, fused, _ONE_CRYSTAL)) & ~vouched)
+        beside_strays | irregular | ((doubled | counts.halves(sheet, fused, _ONE_CRYSTAL)) & ~vouched)
     )
 
     doubts = _Doubts(lattice)
     doubts.about_crystals("The lattice is out of shape at the pin of {}.", irregular & marks.pinned)
-    doubts.about_much_of_lines(
-        "Merged, and told apart only by their counts: {}.", in_rows & ~vouched, in_cols & ~vouched
-    )
+    merged_lines = doubts.much_of_lines(in_rows & ~vouched, in_cols & ~vouched)
+    halved = counts.half_lines(sheet, merged_lines)
+    doubts.about_lines("Merged, but with the counts of one line, so one may be dark: {}.", halved)
+    doubts.about_lines("Merged, and told apart only by their counts: {}.", merged_lines & ~halved)
     unseen = ~seen & ~vouched & ~doubts.crystals
-    doubts.about_much_of_lines("Few peaks or none show in {}.", unseen, unseen)
+    doubts.about_lines("Few peaks or none show in {}.", doubts.much_of_lines(unseen, unseen))
     doubts.about_lines(
-        "Twice the usual counts, as of two lines in one, lie in {}.", evidence.heavy_lines(sheet)
+        "Twice the usual counts, as of two lines in one, lie in {}.", counts.heavy_lines(sheet)
     )
     doubts.about_crystals("A peak that belongs to no crystal lies beside {}.", beside_strays)
     doubts.about_crystals("The lattice is out of shape at {}.", irregular)
@@ -131,7 +132,7 @@ def judge(sheet: Sheet, survey: Survey, marks: Marks, converged: bool) -> Verdic
     patch = alone | (neighbours.flagged(unseen, near).mean(axis=1) > 0.5)
     doubts.about_crystals("No peaks can be told apart around {}.", patch)
     doubts.about_crystals("No peak lies at the centre of {}.", adrift)
-    halves = evidence.halves(sheet, merged, _TWO_CRYSTALS) & (clarity < CLEAR) & ~vouched
+    halves = counts.halves(sheet, merged, _TWO_CRYSTALS) & (clarity < CLEAR) & ~vouched
     doubts.about_crystals("Merged, and perhaps with only a neighbour's counts: {}.", halves)
     if merged.sum() > max(2, _FEW_MERGED * lattice.size):
         doubts.about_crystals("Merged, and without a peak of their own: {}.", merged & unseen)
