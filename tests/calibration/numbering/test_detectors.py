@@ -272,6 +272,13 @@ def test_one_pin_renumbers_a_block_whose_dark_row_was_put_at_the_wrong_edge(tube
     assert (len(misnumbered(wrong, block)), misnumbered(mended, block)) == (56, [])
 
 
+def test_a_doubtful_sister_does_not_misnumber_a_block_that_is_plain_alone():
+    block, other = make_block("sipm16", 6), make_block("sipm16", 4)
+    sister = petlut.calibrate(other.flood(150_000, bits=9), "16x16")
+    result = petlut.calibrate(block.flood(150_000, bits=9), like=sister)
+    assert (result.status, misnumbered(result, block)) == ("ok", [])
+
+
 def test_a_coarse_grid_does_not_hide_a_fine_lattice():
     result = petlut.calibrate(make_block("lso13", 1).flood(100_000), "2x2")
     assert result.status == "review" and "The flood shows about 169 peaks, not 4." in result.reason

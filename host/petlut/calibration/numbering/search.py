@@ -24,9 +24,7 @@ _DEAD_COST = 8
 _DARK_LINE_COST = 5  # for each crystal of a line that is dead as a whole, which has a single cause
 _FAULT_COST = 3
 _SIGN_OF_LIFE = 0.02  # gain in log density, for each count of one crystal
-_FAR_FETCHED = (
-    25.0  # loss of log posterior, as when a crystal leaves its place to take part of another's peak
-)
+_FAR_FETCHED = 25.0  # the loss of log posterior that rules a fit out
 _SAME = 0.25  # pitches within which two fits agree
 
 # The work that may be done before no further start is tried, in EM iterations on a block of the usual size.
@@ -190,15 +188,25 @@ def best_fit(
         )
         if _given_numbering_stands(candidates[-1], excused, marks):
             given = search.with_proven_dead(candidates[-1])
-            if corrections.steer_the_fit or not (given.verdict.doubtful & ~excused).any():
+            if corrections.steer_the_fit or not given.verdict.doubts or (like and _a_persons(like)):
                 return given
-            own = _from_the_flood(_Search(survey, marks, _BRIEF), [])
-            lead = (own.score - given.score) * survey.lattice.size
-            return own if lead > (_FAR_FETCHED if own.verdict.doubts else 0) else given
+            return _or_the_floods_own(given, _Search(survey, marks, _BRIEF))
         if editing and search.spent:
             return search.with_proven_dead(_most_probable(candidates))
 
     return _from_the_flood(_Search(survey, marks, _THOROUGH), candidates)
+
+
+def _a_persons(table: Calibration) -> bool:
+    """Whether its numbering is one that a person has made or accepted."""
+    return bool(table.imported) or table.corrections.steer_the_fit or table.corrections.accepted
+
+
+def _or_the_floods_own(given: Candidate, search: _Search) -> Candidate:
+    """A numbering in doubt gives way to a more probable one that is trusted, or to a far better one."""
+    own = _from_the_flood(search, [])
+    lead = (own.score - given.score) * given.sheet.lattice.size
+    return own if lead > (_FAR_FETCHED if own.verdict.doubts else 0) else given
 
 
 def _from_the_flood(search: _Search, candidates: list[Candidate]) -> Candidate:

@@ -99,15 +99,14 @@ def judge(sheet: Sheet, survey: Survey, marks: Marks, converged: bool) -> Verdic
     unproven = faint & neighbours.flagged(doubled, near[:, neighbours.CROSS], beyond=True).any(axis=1)
 
     irregular = shape.irregular(sheet, merged & ~marks.pinned)
-    contradicted = (
-        beside_strays | irregular | ((doubled | counts.halves(sheet, fused, _ONE_CRYSTAL)) & ~vouched)
-    )
 
     doubts = _Doubts(lattice)
     doubts.about_crystals("The lattice is out of shape at the pin of {}.", irregular & marks.pinned)
     merged_lines = doubts.much_of_lines(in_rows & ~vouched, in_cols & ~vouched)
     halved = counts.half_lines(sheet, merged_lines)
     doubts.about_lines("Merged, but with the counts of one line, so one may be dark: {}.", halved)
+    split = counts.halves(sheet, fused, _ONE_CRYSTAL) | (halved @ neighbours.on_line(lattice) > 0)
+    contradicted = beside_strays | irregular | ((doubled | split) & ~vouched)
     doubts.about_lines("Merged, and told apart only by their counts: {}.", merged_lines & ~halved)
     unseen = ~seen & ~vouched & ~doubts.crystals
     doubts.about_lines("Few peaks or none show in {}.", doubts.much_of_lines(unseen, unseen))
