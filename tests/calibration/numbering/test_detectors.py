@@ -7,6 +7,7 @@ import pytest
 from scipy import ndimage
 
 import petlut
+from petlut.calibration.numbering import search
 from petlut.calibration.numbering.cleaning import checked_flood, prepare
 from petlut.calibration.numbering.grids import UnclearGridError, read_grid
 from petlut.calibration.numbering.starts import Survey
@@ -94,10 +95,13 @@ def test_a_dead_corner_of_a_tight_cluster_is_not_taken_for_alive_without_a_doubt
     assert result.crystals.dead[dead] or f"fits about as well with crystal {dead} dead" in result.reason
 
 
-def test_a_dead_edge_crystal_is_not_revived_on_a_diagonal_neighbours_counts():
-    block = make_block("dead13", 5001)
-    result = petlut.calibrate(block.flood(seed=5001), "13x13")
-    assert (result.status, result.reason) == ("ok", "Dead: crystals 47, 83, 164.")
+@pytest.mark.parametrize(
+    ("family", "seed", "dead"), [("comet8", 1, [0, 1, 8, 9]), ("crowded12", 2, [11, 23])]
+)
+def test_a_dead_edge_crystal_is_not_revived_on_a_neighbours_counts(family, seed, dead):
+    block = killed(make_block(family, seed), dead)
+    result = petlut.calibrate(block.flood(600 * block.lattice.size), block.lattice)
+    assert (result.status, np.flatnonzero(result.crystals.dead).tolist()) == ("ok", dead)
 
 
 def test_a_crystal_with_a_seventh_of_the_usual_counts_is_not_surely_dead(tubes):
@@ -277,6 +281,22 @@ def test_a_doubtful_sister_does_not_misnumber_a_block_that_is_plain_alone():
     sister = petlut.calibrate(other.flood(150_000, bits=9), "16x16")
     result = petlut.calibrate(block.flood(150_000, bits=9), like=sister)
     assert (result.status, misnumbered(result, block)) == ("ok", [])
+
+
+def test_a_numbering_that_a_person_accepted_does_not_give_way(monkeypatch, tubes):
+    block = killed(tubes[0], range(8))
+    flood = block.flood(100_000)
+    earlier = petlut.calibrate(flood, "8x8")
+    monkeypatch.setattr(search, "_or_the_floods_own", lambda *_: pytest.fail("another numbering was sought"))
+    accepted = replace(earlier, corrections=petlut.Corrections(accepted=True))
+    assert np.abs(petlut.calibrate(flood, like=accepted).centres - earlier.centres).max() < 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_dark_edge_line_is_not_made_of_half_of_another(seed):
+    block = killed(make_block("bgo6", seed), range(0, 36, 6))
+    result = petlut.calibrate(block.flood(80_000), "6x6")
+    assert result.status == "review" and np.array_equal(result.crystals.dead, ~block.live)
 
 
 def test_a_coarse_grid_does_not_hide_a_fine_lattice():

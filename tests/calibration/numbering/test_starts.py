@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from petlut.calibration.model.lattice import Lattice
-from petlut.calibration.numbering import em, ordering, placing, repairs, strings
+from petlut.calibration.numbering import em, ordering, placing, repairs, search, strings
 from petlut.calibration.numbering.cleaning import checked_flood, prepare
+from petlut.calibration.numbering.marks import Marks
 from petlut.calibration.numbering.starts import Survey
 from petlut.calibration.quality.sheet import Sheet
 from petlut_sim.detector import make_block
@@ -63,8 +64,8 @@ def test_a_smooth_start_that_leaves_peaks_out_comes_after_one_that_takes_them_al
 
 
 def test_a_bump_on_a_streak_is_no_peak():
-    flood = make_block(replace(FAMILIES["sipm8"], scatter=0), 0).flood(60_000, bits=9)
-    flood[255:258, 60:130] += 2
+    flood = make_block(replace(FAMILIES["sipm8"], scatter=0), 0).flood(150_000, bits=9)
+    flood[255:258, 60:130] += 4
     assert len(Survey(prepare(checked_flood(flood), "8x8")).peaks().points) == 64
 
 
@@ -122,6 +123,19 @@ def test_a_doubtful_crystal_is_drawn_back_onto_its_lines():
     sheet.centres[32] = points[33]
     found = repairs.redrawn(sheet, np.arange(80) == 32)
     assert found[33, 0] - found[32, 0] == pytest.approx(points[33, 0] - points[32, 0], abs=0.03)
+
+
+@pytest.mark.parametrize(("family", "moved", "onto"), [("bgo8", [27, 28], [28, 27]), ("sipm8", [24], [25])])
+def test_the_search_mends_a_swap_and_a_crystal_on_its_partners_peak(family, moved, onto):
+    block = make_block(family, 0)
+    survey, start = surveyed(block, 60_000), block.centres()
+    start[moved] = start[onto]
+    marks = Marks.none(survey.image)
+    held = replace(marks, pins=survey.image.from_flood(start))
+    spoilt = search.Candidate.of(em.fit(survey.image, held.pins, held), survey, marks)
+    spoilt = replace(spoilt, verdict=replace(spoilt.verdict, strays=np.zeros((0, 2))))
+    mended = search._Search(survey, marks, 100).renumbered(spoilt)
+    assert np.abs(mended.fit.mixture.means - block.centres()).max() < 2
 
 
 def test_neighbours_in_the_wrong_order_are_exchanged():

@@ -205,6 +205,17 @@ def test_a_corner_that_is_one_with_its_diagonal_neighbour_is_named():
     assert "Too close to be told apart: crystals 0, 9." in doubts(long)
 
 
+def test_a_corner_may_be_a_shoulder_on_its_diagonal_neighbour_but_not_the_reverse():
+    def with_the_peak_of(own, other):
+        long = ([0, 9], XX, 60), ([0, 9], YY, 60), ([0, 9], XY, 30)
+        shown = planted((other, WEIGHT, 1e-6), (own, WEIGHT, 6), (own, XX, 70), (own, YY, 70), (own, XY, 60))
+        shown[own, X : Y + 1] += 2 * np.sign(other - own)
+        return doubts(planted(*long), shown)
+
+    assert "Too close" not in with_the_peak_of(9, 0)
+    assert "Too close to be told apart: crystals 0, 9." in with_the_peak_of(0, 9)
+
+
 def test_a_lump_beside_a_peak_is_no_stray():
     shown = np.vstack([planted(), [0.2, 24, 16, WIDTH**2, 0, WIDTH**2]])
     assert doubts(planted((0, YY, 12)), shown) == ""
@@ -260,5 +271,5 @@ def test_a_dark_line_beside_a_crowded_edge_is_not_read_as_a_smaller_grid():
 def test_a_merged_crystal_without_a_peak_needs_counts_of_its_own(own, other, doubted):
     fitted = planted((27, WEIGHT, own), (28, WEIGHT, other), ([27, 28], XX, 36))
     shown = planted((27, WEIGHT, 1e-6), (28, WEIGHT, 2.5), (28, XX, 60), (28, X, 83))
-    expected = "Merged, and perhaps with only a neighbour's counts: crystal 27."
+    expected = "Merged, and perhaps with only a neighbour's counts: crystals 27, 28."
     assert doubts(fitted, shown) == expected * doubted

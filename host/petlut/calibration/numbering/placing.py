@@ -10,7 +10,8 @@ from petlut.support.arrays import Floats, Mask
 
 _QUANTILE_PRECISION = 100.0  # in 1 / pitch²
 _EDGES_MERGE = 1.3  # the odds that a missing line is merged with an edge line, against an inner one
-_ROOM_FOR_A_LINE = 1.4  # a gap's width against those beside it; likewise a row's counts
+_ROOM_FOR_A_LINE = 1.4  # times the gaps beside it
+_FULL = 1.35  # times the usual counts of a row
 _MERGED_SPAN = 0.7  # pitches over which lines that show as one are spread out
 
 
@@ -54,16 +55,29 @@ def snapped(lattice: Lattice, centres: Floats, targets: Floats) -> Floats:
 def resized(image: Image, centres: Floats, found: Mask) -> Floats:
     """A grown (rows, cols, 2) sheet, with a peak where it was `found`, cut or stretched to the grid."""
     wanted_rows, wanted_cols = image.lattice.layers[0]
-    counts = _cell_counts(image, centres)
-    rows = _with_rows(centres, counts, found, wanted_rows)
+    counts, middle = _cell_counts(image, centres), image.from_flood(np.divide(image.flood_shape[::-1], 2))
+    rows = _with_rows(centres, counts, found, wanted_rows, middle)
     load, seen = (
         np.broadcast_to(each, rows.shape[:2]).T for each in (counts.sum(axis=0), found.mean(axis=0))
     )
-    return _with_rows(rows.swapaxes(0, 1), load, seen, wanted_cols).swapaxes(0, 1).reshape(-1, 2)
+    return _with_rows(rows.swapaxes(0, 1), load, seen, wanted_cols, middle).swapaxes(0, 1).reshape(-1, 2)
 
 
-def _with_rows(centres: Floats, counts: Floats, found: Mask | Floats, rows: int) -> Floats:
-    """The emptier edge is dropped. A missing row is dark in a wide gap, or merged with the fullest row."""
+def _with_a_dark_row(centres: Floats, middle: Floats) -> Floats:
+    """It lies in a gap that is wide enough, or else beyond the edge that is nearer the flood's `middle`."""
+    gaps = np.pad(np.linalg.norm(np.diff(centres, axis=0), axis=-1).mean(axis=1), 1, "reflect")
+    wide = gaps[1:-1] / np.maximum(gaps[2:], gaps[:-2])
+    if wide.max() > _ROOM_FOR_A_LINE:
+        at = int(np.argmax(wide)) + 1
+        return np.insert(centres, at, centres[at - 1 : at + 1].mean(axis=0), axis=0)
+    first, last = np.linalg.norm(centres[[0, -1]].mean(axis=1) - middle, axis=1)
+    return np.pad(
+        centres, ((1, 0) if first < last else (0, 1), (0, 0), (0, 0)), "reflect", reflect_type="odd"
+    )
+
+
+def _with_rows(centres: Floats, counts: Floats, found: Mask | Floats, rows: int, middle: Floats) -> Floats:
+    """The emptier edge is dropped. A missing row is merged with the fullest, or dark if none is full."""
     top, bottom = 0, len(centres)
     while bottom - top > rows:
         if (counts[top] @ found[top]) < (counts[bottom - 1] @ found[bottom - 1]):
@@ -71,12 +85,8 @@ def _with_rows(centres: Floats, counts: Floats, found: Mask | Floats, rows: int)
         else:
             bottom -= 1
     centres, load = centres[top:bottom], counts[top:bottom].sum(axis=1)
-    if rows == len(centres) + 1 > 3:
-        gaps = np.pad(np.linalg.norm(np.diff(centres, axis=0), axis=-1).mean(axis=1), 1, "reflect")
-        wide = gaps[1:-1] / np.maximum(gaps[2:], gaps[:-2])
-        if wide.max() > _ROOM_FOR_A_LINE > load.max() / np.median(load):
-            at = int(np.argmax(wide)) + 1
-            return np.insert(centres, at, centres[at - 1 : at + 1].mean(axis=0), axis=0)
+    if rows == len(centres) + 1 > 3 and load.max() < _FULL * np.median(load):
+        return _with_a_dark_row(centres, middle)
     load[[0, -1]] *= _EDGES_MERGE
     shares = np.ones(len(centres), int)
     for _ in range(rows - len(centres)):

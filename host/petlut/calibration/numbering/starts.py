@@ -107,9 +107,7 @@ class Survey:
             if left_out < _LEFT_OUT and (kinks < 1).all():
                 yield start
             else:
-                crystals = np.bincount(placing.nearest_of(centres, points), minlength=len(points))
-                miscounted = (np.abs(shares - crystals) - _LEFT_OUT).clip(0).sum()
-                faulty.append((miscounted + np.log1p(kinks**2).sum(), centres))
+                faulty.append((left_out + np.log1p(kinks**2).sum(), centres))
         for _, centres in sorted(faulty, key=lambda each: each[0]):
             yield ordering.aligned(self.lattice, centres, points, grain) * pitch
             yield centres * pitch

@@ -92,15 +92,16 @@ class Merging(NamedTuple):
     squeezed: Mask  # merged on both sides, so that it may not be there at all
 
 
-def merging(sheet: Sheet, image: Floats) -> Merging:
+def merging(sheet: Sheet, image: Floats, seen: Mask) -> Merging:
     pairs = np.concatenate([sheet.lattice.pairs, neighbours.from_corners(sheet.lattice)])
     ends = sheet.centres[pairs]
     apart = deviations(ends[:, 1] - ends[:, 0], sheet.shapes[pairs].mean(axis=1))
     no_dip = _level(image, ends.mean(axis=1)) ** 2 > _BRIDGE**2 * _level(image, ends).prod(axis=1)
     apart[~sheet.live[pairs].all(axis=1)] = np.inf
-    fused = apart < _FUSED
-    # A corner may be a mere shoulder on its diagonal neighbour, as long as the two can be placed.
-    merged = fused | ((apart < OVERLAPPING) & no_dip & (np.arange(len(pairs)) < len(sheet.lattice.pairs)))
+    # A corner may be a mere shoulder on its diagonal neighbour's peak, as long as the two can be placed.
+    bridged, diagonal = (apart < OVERLAPPING) & no_dip, np.arange(len(pairs)) >= len(sheet.lattice.pairs)
+    fused = (apart < _FUSED) | (bridged & diagonal & ~seen[pairs[:, 1]])
+    merged = fused | (bridged & ~diagonal)
     across, down = (np.diff(sheet.lattice.places[pairs], axis=1)[:, 0] != 0).T
     squeezed = [np.intersect1d(*pairs[merged & along].T) for along in (across & ~down, down & ~across)]
     groups = pairs[merged & down], pairs[merged & across], pairs[fused], np.concatenate(squeezed)

@@ -90,7 +90,7 @@ def judge(sheet: Sheet, survey: Survey, marks: Marks, converged: bool) -> Verdic
     clarity = np.max([each.clarity for each in matches], axis=0)
     _, strays, beside_strays = max(matches, key=lambda each: (each.clarity > CLEAR).sum())
     seen, dead = clarity > 0, ~sheet.live
-    in_rows, in_cols, fused, squeezed = evidence.merging(sheet, survey.detail)
+    in_rows, in_cols, fused, squeezed = evidence.merging(sheet, survey.detail, seen)
     merged = in_rows | in_cols
     faint = dead | (~seen & (sheet.relative_counts() < _FAINT))
     slips = find_slips(lattice, sheet.places, sheet.grain, dead, marks.pinned | marks.dead)
@@ -131,7 +131,7 @@ def judge(sheet: Sheet, survey: Survey, marks: Marks, converged: bool) -> Verdic
     patch = alone | (neighbours.flagged(unseen, near).mean(axis=1) > 0.5)
     doubts.about_crystals("No peaks can be told apart around {}.", patch)
     doubts.about_crystals("No peak lies at the centre of {}.", adrift)
-    halves = counts.halves(sheet, merged, _TWO_CRYSTALS) & (clarity < CLEAR) & ~vouched
+    halves = counts.halves(sheet, merged, _TWO_CRYSTALS) & ~vouched
     doubts.about_crystals("Merged, and perhaps with only a neighbour's counts: {}.", halves)
     if merged.sum() > max(2, _FEW_MERGED * lattice.size):
         doubts.about_crystals("Merged, and without a peak of their own: {}.", merged & unseen)
