@@ -92,7 +92,12 @@ def _kinds(result: Calibration) -> list[str]:
 
 def _marks(result: Calibration) -> list[Mark]:
     kinds, lattice = _kinds(result), result.lattice
-    for word, crystals in (("pinned", result.corrections.pins), ("alive", result.corrections.alive)):
+    further = {
+        "doubtful": np.flatnonzero(result.crystals.dead & result.crystals.doubtful).tolist(),
+        "pinned": result.corrections.pins,
+        "alive": result.corrections.alive,
+    }
+    for word, crystals in further.items():
         for crystal in crystals:
             kinds[crystal] += f" {word}"
     sites = lattice.sites[:, 0 if lattice.layered else 1 :].tolist()
