@@ -29,7 +29,7 @@ _OUTER_COUNTS = 0.01  # the share on each side that the first view may leave out
 
 class Mark(TypedDict):
     at: list[float]
-    kinds: str  # a key of MARK_COLOURS, and perhaps "pinned" and "alive"
+    kinds: str  # a key of MARK_COLOURS, and perhaps "doubtful", "pinned" and "alive"
     site: list[int]  # the layer, if there are two, then the row and the column
 
 

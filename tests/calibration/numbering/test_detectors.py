@@ -78,7 +78,7 @@ def test_edge_lines_that_nearly_merge_on_the_border_are_numbered(seed):
 def test_a_corner_cluster_of_a_few_bins_is_sorted_out(seed):
     block = make_block("sipm16", seed)
     result = petlut.calibrate(block.flood(seed=seed), "16x16")
-    assert (result.status, misnumbered(result, block)) == ("ok", [])
+    assert (misnumbered(result, block), result.crystals.dead.any()) == ([], False)
 
 
 @pytest.mark.parametrize("dead", [0, 36, 37])
@@ -104,10 +104,18 @@ def test_a_dead_edge_crystal_is_not_revived_on_a_neighbours_counts(family, seed,
     assert (result.status, np.flatnonzero(result.crystals.dead).tolist()) == ("ok", dead)
 
 
-def test_a_crystal_with_a_seventh_of_the_usual_counts_is_not_surely_dead(tubes):
-    block = replace(tubes[0], efficiency=np.where(np.arange(64) == 27, 0.15, 1))
+def test_a_crystal_with_a_ninth_of_the_usual_counts_is_not_surely_dead(tubes):
+    block = replace(tubes[0], efficiency=np.where(np.arange(64) == 27, 0.11, 1))
     result = petlut.calibrate(block.flood(200_000), "8x8")
     assert result.reason == "Very faint, but perhaps not dead: crystal 27. Dead: crystal 27."
+
+
+def test_a_faint_inner_crystal_off_its_place_is_looked_for():
+    block = make_block(replace(FAMILIES["sipm8"], photons=600), 0)
+    shares, efficiency = block.light_shares.copy(), block.efficiency.copy()
+    shares[9], efficiency[9] = 0.85 * shares[9] + 0.15 * shares[17], 0.35
+    block = replace(block, light_shares=shares, efficiency=efficiency)
+    assert not petlut.calibrate(block.flood(100_000, bits=9), "8x8").crystals.dead.any()
 
 
 def test_a_corner_of_merged_lines_is_not_called_dead():

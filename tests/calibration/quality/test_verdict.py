@@ -16,6 +16,7 @@ from petlut.calibration.numbering.starts import Survey
 from petlut.calibration.quality.slips import find_slips
 
 LATTICE, SHAPE, PITCH, WIDTH = Lattice.of("8x8"), (160, 160), 16, 2.5
+LARGE = Lattice.of("10x10")
 WEIGHT, X, Y, XX, XY, YY = range(6)
 
 
@@ -28,13 +29,14 @@ def planted(*changes, lattice=LATTICE):
     return peaks
 
 
-def flood_of(peaks):
-    return np.random.default_rng(0).poisson(3e5 * Mixture(SHAPE, peaks[:, None], 0.5).density(SHAPE))
+def flood_of(peaks, shape=SHAPE):
+    return np.random.default_rng(0).poisson(3e5 * Mixture(shape, peaks[:, None], 0.5).density(shape))
 
 
 def doubts(fitted, shown=None, corrections=None, lattice=LATTICE):
-    survey = Survey(prepare(checked_flood(flood_of(fitted if shown is None else shown)), lattice))
-    fit = em.Fit(Mixture(SHAPE, fitted[:, None]), fitted[:, WEIGHT] < 0.02, 0, 1, True, survey.image.counts)
+    shape = (192, 192) if lattice == LARGE else SHAPE
+    survey = Survey(prepare(checked_flood(flood_of(fitted if shown is None else shown, shape)), lattice))
+    fit = em.Fit(Mixture(shape, fitted[:, None]), fitted[:, WEIGHT] < 0.02, 0, 1, True, survey.image.counts)
     marks = Marks.of(corrections or petlut.Corrections(), survey.image)
     return " ".join(Candidate.of(fit, survey, marks).verdict.doubts)
 
@@ -135,27 +137,42 @@ def test_a_crystal_that_seems_dead_under_a_neighbours_peak_may_be_hidden_there()
     assert "may be hidden in crystal 28." in doubts(planted((27, WEIGHT, 0.01), (28, XX, 45)))
 
 
-def doubts_with_merged_pairs(first, *changes):
+def doubts_with_merged_pairs(first, *changes, lattice=LARGE):
     """Each of `first` and the next in its row show as one peak, between them."""
     first = np.array(first)
-    fitted = planted(*changes, (np.append(first, first + 1), XX, 36))
-    shown = planted(*changes, (first, WEIGHT, 1e-6), (first + 1, WEIGHT, 2), (first + 1, XX, 40))
-    shown[first + 1, X] -= 7.5
-    return doubts(fitted, shown)
+    fitted = planted(*changes, (np.append(first, first + 1), XX, 36), lattice=lattice)
+    shown = planted(
+        *changes, (first, WEIGHT, 1e-6), (first + 1, WEIGHT, 2.5), (first + 1, XX, 60), lattice=lattice
+    )
+    shown[first + 1, X] -= 5
+    return doubts(fitted, shown, lattice=lattice)
 
 
 def test_a_dead_crystal_may_lie_among_merged_ones_of_its_line():
-    assert doubts_with_merged_pairs([28]) == ""
-    found = doubts_with_merged_pairs([28], (27, WEIGHT, 0.01))
-    assert found == "A crystal that seems dead may lie among crystal 28."
+    assert doubts_with_merged_pairs([44]) == ""
+    found = doubts_with_merged_pairs([44], (43, WEIGHT, 0.01))
+    assert found == "A crystal that seems dead may lie among crystal 44."
 
 
 def test_more_than_a_few_merged_crystals_need_peaks_of_their_own():
-    assert doubts_with_merged_pairs([9]) == ""
-    assert doubts_with_merged_pairs([9, 28]).startswith("Merged, and without a peak of their own: ")
+    assert doubts_with_merged_pairs([23, 44, 66]).startswith("Merged, and without a peak of their own: ")
 
 
-@pytest.mark.parametrize("host", [[(25, WEIGHT, 1.35)], [(25, WEIGHT, 1.2), (25, XX, 13)]])
+def test_any_merged_pair_of_a_small_block_is_in_doubt():
+    assert "only a neighbour's counts: crystals 27, 28." in doubts_with_merged_pairs([27], lattice=LATTICE)
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "doubted"), [(0.6, 0.6, True), (0.55, 1.3, True), (0.9, 0.9, False)]
+)
+def test_a_merged_pair_needs_the_counts_of_two_crystals(own, other, doubted):
+    expected = "Merged, and perhaps with only a neighbour's counts: crystals 44, 45."
+    assert doubts_with_merged_pairs([44], (44, WEIGHT, own), (45, WEIGHT, other)) == expected * doubted
+
+
+@pytest.mark.parametrize(
+    "host", [[(25, WEIGHT, 1.35)], [(25, WEIGHT, 1.2), (25, XX, 13)], [(25, WEIGHT, 1.25), (25, XX, 9.5)]]
+)
 def test_beside_a_gap_it_is_enough_to_stand_out_by_counts_or_by_length(host):
     uneven = [] if len(host) == 1 else [(np.arange(40, 64), WEIGHT, np.resize([0.8, 1.2, 1], 24))]
     assert "may be hidden in crystal 25." in doubts(planted((24, WEIGHT, 0.01), *host, *uneven))
@@ -186,6 +203,35 @@ def test_more_is_asked_of_a_gaps_place_where_the_lines_wave():
         return find_slips(LATTICE, centres, 0.15, np.arange(64) == 27, np.zeros(64, bool)).unsure.any()
 
     assert (unsure(0.05), unsure(0.3)) == (False, True)
+
+
+def slips_of(grid, dead, shift=0):
+    lattice = Lattice.of(grid)
+    centres = lattice.places + np.outer(lattice.row == 0, [shift, 0])
+    gaps = np.isin(np.arange(lattice.size), dead)
+    return find_slips(lattice, centres, 0.1, gaps, np.zeros(lattice.size, bool))
+
+
+def test_a_line_that_has_slid_past_several_gaps_is_found_out():
+    assert not slips_of("6x12", [3, 4, 10, 11]).unsure.any()
+    slid = slips_of("6x12", [3, 4, 10, 11], shift=2)
+    assert slid.unsure[:12].all() and slid.better is not None
+
+
+def test_a_long_edge_line_with_a_dead_end_is_unsure_beside_few_others():
+    assert [slips_of(grid, [0]).unsure.any() for grid in ("3x10", "6x10")] == [True, False]
+
+
+def test_a_crystal_that_seems_dead_may_lie_beyond_the_border():
+    fitted = planted((24, WEIGHT, 0.01))
+    fitted[:, X] -= 22.5
+    assert "Dead, or beyond the flood's border: crystal 24." in doubts(fitted)
+
+
+def test_peaks_under_two_bins_apart_are_too_close_however_sharp():
+    sharp = (slice(None), XX, 0.2), (slice(None), YY, 0.2)
+    gaps = [doubts(planted(*sharp, (LATTICE.col == 0, X, 40 - gap))) for gap in (1.5, 3)]
+    assert ["Merged, and told apart only" in each for each in gaps] == [True, False]
 
 
 def test_a_wide_gap_in_two_layers_does_not_speak_against_their_grid():
@@ -263,13 +309,3 @@ def test_a_dark_line_beside_a_crowded_edge_is_not_read_as_a_smaller_grid():
     flood = flood_of(planted((slice(None), Y, rows[LATTICE.row]))[LATTICE.row != 6])
     with pytest.raises(petlut.UnclearGridError, match="does not clearly show"):
         petlut.calibrate(flood)
-
-
-@pytest.mark.parametrize(
-    ("own", "other", "doubted"), [(0.6, 0.6, True), (0.55, 1.3, True), (0.9, 0.9, False)]
-)
-def test_a_merged_crystal_without_a_peak_needs_counts_of_its_own(own, other, doubted):
-    fitted = planted((27, WEIGHT, own), (28, WEIGHT, other), ([27, 28], XX, 36))
-    shown = planted((27, WEIGHT, 1e-6), (28, WEIGHT, 2.5), (28, XX, 60), (28, X, 83))
-    expected = "Merged, and perhaps with only a neighbour's counts: crystals 27, 28."
-    assert doubts(fitted, shown) == expected * doubted

@@ -19,7 +19,7 @@ _ONE_AND_A_HALF = 1.4  # for each of two neighbours that hold three crystals bet
 # The counts, likewise, that a crystal needs to hold a dead one: on its place or in part, and elsewhere.
 _ROOM_FOR_TWO = (1.15, 1.48)
 
-_OUTSTANDING = 2.7  # standard deviations of the block's counts
+_OUTSTANDING = 2.7  # standard deviations, within the block
 _LONG = 1.8  # times the variance of the peaks on either side
 _OVERSHADOWED = 2.6  # standard deviations from a peak, within which a crystal hides without making it bright
 
@@ -76,6 +76,11 @@ def heavy_lines(sheet: Sheet) -> Mask:
     return (bright > _DOUBLE_LINE) | both
 
 
+def _outstanding(ratios: Floats, live: Mask) -> Mask:
+    odd = np.log(ratios.clip(1e-3))
+    return np.asarray(odd > _OUTSTANDING * odd[live].std())
+
+
 def doubled(sheet: Sheet, dead: Mask, within_reach: Mask) -> Mask:
     """Crystals that cover a dead one's place, or that are bright and broad enough to hold one of their line.
 
@@ -87,16 +92,16 @@ def doubled(sheet: Sheet, dead: Mask, within_reach: Mask) -> Mask:
     lattice, found = sheet.lattice, np.zeros(dead.shape, bool)
     near, mirrored = neighbours.window(lattice, "constant"), neighbours.window(lattice, "reflect")
     counts = sheet.against_usual(sheet.counts)
-    bright, odd = counts > _ROOM_FOR_TWO[0], np.log(counts.clip(1e-3))
-    outstanding = odd > _OUTSTANDING * odd[sheet.live].std()
+    bright = counts > _ROOM_FOR_TWO[0]
     rows, cols = (lattice.layer * MAX_SIDE + number for number in (lattice.row, lattice.col))
     sides = neighbours.IN_ROW[::2], neighbours.IN_COLUMN[::2]
     for axis, line in enumerate((rows, cols)):
         variance = sheet.shapes[:, 2 * axis]
         along, across = near[:, sides[axis]], mirrored[:, sides[1 - axis]]
+        size = sheet.against_usual(sheet.counts * (1 if sheet.sharp else np.sqrt(variance)))
+        outstanding = _outstanding(counts, sheet.live) | _outstanding(size, sheet.live)
         long = variance > _LONG * variance[across].mean(axis=1)
         found |= neighbours.flagged(dead, along).any(axis=1) & bright & (outstanding | long)
-        size = sheet.against_usual(sheet.counts * (1 if sheet.sharp else np.sqrt(variance)))
         reached = (within_reach | (size > _SURELY_DOUBLE)) & np.isin(line, line[dead])
         found |= reached & (size > _DOUBLE) & (counts > _ROOM_FOR_TWO[1])
         half = (size > _ONE_AND_A_HALF) & bright

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from petlut.calibration.numbering import neighbours
+from petlut.calibration.numbering.cleaning import Image
 from petlut.calibration.numbering.marks import Marks
 from petlut.calibration.numbering.peaks import CLEAR, Peaks
 from petlut.calibration.numbering.placing import nearest_of
@@ -18,6 +19,7 @@ _OWN_PEAK = 1.6  # from a crystal's centre
 _FOOTPRINT = 3.0  # from its centre, within which a lesser peak may be a lump of its own
 _SECOND_PEAK = 0.7  # from its centre, beyond which a lesser peak is not the crystal's own
 
+_FEWEST_BINS = 1.7  # between two centres, for a table to part them
 _BRIDGE = 1.05  # the level between two merged crystals, over that at their centres
 _CERTAIN = 5.0  # clarity that noise on a ridge does not reach
 _FAINTEST_STRAY = 0.25  # of the typical crystal's height
@@ -85,6 +87,13 @@ def adrift(sheet: Sheet, marks: Marks, seen: Mask, image: Floats) -> Mask:
     return suspects & (levels < np.where(marks.pinned, *_ADRIFT) * usual)
 
 
+def out_of_range(sheet: Sheet, image: Image) -> Mask:
+    """Crystals whose peak would lie partly beyond the flood's border. Sharp ones pile up on it instead."""
+    half = np.sqrt(sheet.shapes[:, ::2])
+    low, high = (image.to_flood(sheet.centres + side * half) for side in (-1, 1))
+    return np.asarray(((low < 0) | (high > image.flood_shape[::-1])).any(axis=1) & (not sheet.sharp))
+
+
 class Merging(NamedTuple):
     with_a_row: Mask  # no dip towards the row before or after
     with_a_column: Mask
@@ -100,7 +109,8 @@ def merging(sheet: Sheet, image: Floats, seen: Mask) -> Merging:
     apart[~sheet.live[pairs].all(axis=1)] = np.inf
     # A corner may be a mere shoulder on its diagonal neighbour's peak, as long as the two can be placed.
     bridged, diagonal = (apart < OVERLAPPING) & no_dip, np.arange(len(pairs)) >= len(sheet.lattice.pairs)
-    fused = (apart < _FUSED) | (bridged & diagonal & ~seen[pairs[:, 1]])
+    close = (np.linalg.norm(ends[:, 1] - ends[:, 0], axis=-1) < _FEWEST_BINS) & np.isfinite(apart)
+    fused = (apart < _FUSED) | close | (bridged & diagonal & ~seen[pairs[:, 1]])
     merged = fused | (bridged & ~diagonal)
     across, down = (np.diff(sheet.lattice.places[pairs], axis=1)[:, 0] != 0).T
     squeezed = [np.intersect1d(*pairs[merged & along].T) for along in (across & ~down, down & ~across)]

@@ -25,6 +25,8 @@ _BESIDE_ONE_LINE = 130.0  # more is asked beside few other lines, as they show l
 _SMALL_BLOCK = 130  # and so is (this / crystals)² more, as a small block shows little of it anywhere
 _CALM, _MOST_WAVINESS = 0.05, 3.0  # the first is the twist, in pitches, that single crystals' faults give
 _FAR_FETCHED = 4.0  # times as much is asked where counts or merged peaks speak for the move
+# A bend of the block can shift a long edge line by a whole place, and a few other lines do not show it.
+_FREE_TO_SLIDE = 1.2  # crystals in the line, over the square of the number of those others
 _MOST_GAPS = 200  # beyond this many, the block is in doubt anyway
 
 
@@ -57,12 +59,12 @@ def _waviness(lattice: Lattice, centres: Floats) -> float:
     return float(np.clip(spread / _CALM, 1, _MOST_WAVINESS))
 
 
-def _moves(line: Ids, at: int, gaps: Mask) -> Ids:
+def _moves(line: Ids, at: int, fixed: Mask) -> Ids:
     """(moves, length): whose peak each place takes as the gap `at` moves. The first is no move at all."""
     moves = [np.arange(len(line))]
     for step in (-1, 1):
         order, to = moves[0].copy(), at + step
-        while 0 <= to < len(line) and not gaps[line[to]]:
+        while 0 <= to < len(line) and not fixed[line[to]]:
             order[[to - step, to]] = order[[to, to - step]]
             moves.append(order.copy())
             to += step
@@ -77,17 +79,20 @@ def find_slips(lattice: Lattice, centres: Floats, grain: float, gaps: Mask, fixe
     waviness, centres = _waviness(lattice, centres), centres / grain
     precisions = _precisions(lattice, centres)
     slopes = [precision @ each for precision, each in zip(precisions, centres.T, strict=True)]
-    for kind, _, _, line in lattice.lines:
+    for kind, _, number, line in lattice.lines:
         if not (gaps & ~fixed)[line].any():
             continue
-        decisive = _DECISIVE + _BESIDE_ONE_LINE / max(lattice.span[kind == "column"] - 1, 1) ** 2
+        others = max(lattice.span[kind == "column"] - 1, 1)
+        if number in (0, others) and len(line) > _FREE_TO_SLIDE * others**2 and not fixed[line].any():
+            unsure[line] |= gaps[line[[0, -1]]].any()
+        decisive = _DECISIVE + _BESIDE_ONE_LINE / others**2
         decisive += (_SMALL_BLOCK / lattice.size) ** 2
         # The gaps near the line are as free to move as its own.
         near = np.setdiff1d(neighbours.window(lattice, side=5)[line], line)
         sites = np.concatenate([line, near[gaps[near]]])
         local = [precision[sites][:, sites].toarray() for precision in precisions]
         for at in np.flatnonzero((gaps & ~fixed)[line]).tolist():
-            moves = _moves(line, at, gaps | fixed)
+            moves = _moves(line, at, fixed)
             taken = np.hstack([line[moves], np.tile(sites[len(line) :], (len(moves), 1))])
             free = np.nonzero(gaps[taken])[1].reshape(len(moves), -1)
             cost = sum(
@@ -97,10 +102,11 @@ def find_slips(lattice: Lattice, centres: Floats, grain: float, gaps: Mask, fixe
                 for axis in (0, 1)
             )
             cost = np.asarray(cost) - np.asarray(cost)[0]
-            unsure[sites[(taken[cost < waviness * decisive] != sites).any(axis=0)]] = True
+            shifts_a_peak = ((taken != sites) & ~gaps[taken]).any(axis=1)
+            unsure[sites[(taken[shifts_a_peak & (cost < waviness * decisive)] != sites).any(axis=0)]] = True
             ends = np.nonzero(moves[cost < _FAR_FETCHED * decisive] == at)[1]
             within_reach[line[max(ends.min() - 1, 0) : ends.max() + 2]] = True
-            if cost.min() < least:
+            if (cost := cost * shifts_a_peak).min() < least:
                 least, best, better = cost.min(), taken[np.argmin(cost)], centres.copy()
                 better[sites] = np.where(gaps[best, None], np.nan, centres[best])
                 better *= grain

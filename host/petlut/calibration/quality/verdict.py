@@ -24,9 +24,11 @@ _OF_A_LINE = 0.4  # a fault of more than this share of a row or column is a faul
 _MOST_DEAD = 0.15
 _LEAST_CONTRAST = 1.04  # peak to valley, which `_CONTRAST_PERCENTILE` of the crystals may fall short of
 _CONTRAST_PERCENTILE = 70
-_FEW_MERGED = 0.02  # of the crystals, or else one pair
+_FEW_MERGED = 0.02  # of the crystals
+_LARGE = 100  # crystals; fewer say too little of the usual counts to tell a merged pair from one bright peak
 _ONE_CRYSTAL, _TWO_CRYSTALS = 1.4, 1.65  # the counts below which a pair is likely one, and may be
 _FAINT = 0.55  # of the neighbours' counts
+_TRACE = 0.04  # likewise, enough in a dead crystal's place to look for its peak nearby
 _GLIMMER = 0.09  # likewise, more than scatter leaves in the place of a dead crystal
 
 
@@ -41,7 +43,7 @@ class Verdict:
     fused: Mask
     doubled: Mask  # may hold the counts of a crystal that seems dead
     faint: Mask  # dead, or weak and without a peak
-    unproven: Mask  # faint where that may only be a bad start: at the edge, or beside a doubled crystal
+    unproven: Mask  # faint where that may only be a bad start: at the edge, or with counts nearby
     strays: Floats  # (peaks, 2) that belong to no crystal, in bins of the image
     slipped: Floats | None  # the centres of a more regular numbering of the same peaks
     flat: bool  # no valleys
@@ -97,6 +99,8 @@ def judge(sheet: Sheet, survey: Survey, marks: Marks, converged: bool) -> Verdic
     doubled = counts.doubled(sheet, dead & ~vouched, slips.within_reach)
     slipped = None if slips.better is None else prior.completed(lattice, slips.better * sheet.pitch)
     unproven = faint & neighbours.flagged(doubled, near[:, neighbours.CROSS], beyond=True).any(axis=1)
+    share = sheet.against_usual(sheet.counts) if dead.any() else np.ones(lattice.size)
+    unproven |= dead & (share > _TRACE)
 
     irregular = shape.irregular(sheet, merged & ~marks.pinned)
 
@@ -118,8 +122,9 @@ def judge(sheet: Sheet, survey: Survey, marks: Marks, converged: bool) -> Verdic
     doubts.about_crystals("A crystal that seems dead may be hidden in {}.", doubled & ~vouched)
     doubts.about_crystals("Too close to be told apart: {}.", (fused | squeezed) & ~vouched)
     doubts.about_crystals("Faint, and without a peak: {}.", faint & sheet.live & ~vouched)
-    glimmering = dead & ~vouched & (sheet.against_usual(sheet.counts) > _GLIMMER)
-    doubts.about_crystals("Very faint, but perhaps not dead: {}.", glimmering)
+    doubts.about_crystals("Very faint, but perhaps not dead: {}.", dead & ~vouched & (share > _GLIMMER))
+    beyond = evidence.out_of_range(sheet, survey.image) & dead & ~vouched
+    doubts.about_crystals("Dead, or beyond the flood's border: {}.", beyond)
     doubts.about_crystals("The gap of a dead crystal could as well lie at {}.", slips.unsure)
     doubts.about_crystals(
         "Marked dead, but with a clear peak: {}.", evidence.lit(sheet, marks.dead, survey.peaks())
@@ -131,9 +136,9 @@ def judge(sheet: Sheet, survey: Survey, marks: Marks, converged: bool) -> Verdic
     patch = alone | (neighbours.flagged(unseen, near).mean(axis=1) > 0.5)
     doubts.about_crystals("No peaks can be told apart around {}.", patch)
     doubts.about_crystals("No peak lies at the centre of {}.", adrift)
-    halves = counts.halves(sheet, merged, _TWO_CRYSTALS) & ~vouched
-    doubts.about_crystals("Merged, and perhaps with only a neighbour's counts: {}.", halves)
-    if merged.sum() > max(2, _FEW_MERGED * lattice.size):
+    halves = counts.halves(sheet, merged, _TWO_CRYSTALS if lattice.size >= _LARGE else np.inf)
+    doubts.about_crystals("Merged, and perhaps with only a neighbour's counts: {}.", halves & ~vouched)
+    if merged.sum() > _FEW_MERGED * lattice.size:
         doubts.about_crystals("Merged, and without a peak of their own: {}.", merged & unseen)
     # Where a line's peaks cannot be counted, the crystal that seems to be missing may be among them.
     uncounted = slips.within_reach & sheet.live & (merged | ~seen)
