@@ -218,6 +218,19 @@ def test_a_line_that_has_slid_past_several_gaps_is_found_out():
     assert slid.unsure[:12].all() and slid.better is not None
 
 
+def test_two_lines_that_have_slid_together_are_unsure():
+    lattice = Lattice.of("11x6")
+    slid = np.isin(lattice.col, (3, 4))
+    centres = lattice.places + np.column_stack([0 * slid, slid + 0.3 * np.abs(lattice.col - 3.5)])
+    found = find_slips(lattice, centres, 0.1, slid & (lattice.row == 10), np.zeros(66, bool))
+    assert found.unsure[slid].all()
+
+
+def test_a_crystal_on_the_peak_of_any_diagonal_neighbour_is_named():
+    long = planted(([1, 10], XX, 120), ([1, 10], YY, 120), ([1, 10], XY, 114))
+    assert "Too close to be told apart: crystals 1, 10." in doubts(long)
+
+
 def test_a_long_edge_line_with_a_dead_end_is_unsure_beside_few_others():
     assert [slips_of(grid, [0]).unsure.any() for grid in ("3x10", "6x10")] == [True, False]
 

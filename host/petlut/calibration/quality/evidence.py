@@ -102,17 +102,19 @@ class Merging(NamedTuple):
 
 
 def merging(sheet: Sheet, image: Floats, seen: Mask) -> Merging:
-    pairs = np.concatenate([sheet.lattice.pairs, neighbours.from_corners(sheet.lattice)])
+    lattice = sheet.lattice
+    kinds = lattice.pairs, neighbours.from_corners(lattice), lattice.pairs_at(1, 1), lattice.pairs_at(-1, 1)
+    pairs, kind = np.concatenate(kinds), np.repeat(np.arange(len(kinds)), [len(each) for each in kinds])
     ends = sheet.centres[pairs]
     apart = deviations(ends[:, 1] - ends[:, 0], sheet.shapes[pairs].mean(axis=1))
     no_dip = _level(image, ends.mean(axis=1)) ** 2 > _BRIDGE**2 * _level(image, ends).prod(axis=1)
     apart[~sheet.live[pairs].all(axis=1)] = np.inf
     # A corner may be a mere shoulder on its diagonal neighbour's peak, as long as the two can be placed.
-    bridged, diagonal = (apart < OVERLAPPING) & no_dip, np.arange(len(pairs)) >= len(sheet.lattice.pairs)
+    bridged, beside, cornered = (apart < OVERLAPPING) & no_dip, kind == 0, kind == 1
     close = (np.linalg.norm(ends[:, 1] - ends[:, 0], axis=-1) < _FEWEST_BINS) & np.isfinite(apart)
-    fused = (apart < _FUSED) | close | (bridged & diagonal & ~seen[pairs[:, 1]])
-    merged = fused | (bridged & ~diagonal)
-    across, down = (np.diff(sheet.lattice.places[pairs], axis=1)[:, 0] != 0).T
+    fused = (apart < _FUSED) | close | (bridged & cornered & ~seen[pairs[:, 1]])
+    merged = fused | (bridged & beside)
+    across, down = (np.diff(lattice.places[pairs], axis=1)[:, 0] != 0).T
     squeezed = [np.intersect1d(*pairs[merged & along].T) for along in (across & ~down, down & ~across)]
     groups = pairs[merged & down], pairs[merged & across], pairs[fused], np.concatenate(squeezed)
     return Merging(*map(sheet.members, groups))

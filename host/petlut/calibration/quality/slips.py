@@ -6,6 +6,7 @@ against how regular this block is elsewhere.
 """
 
 from functools import lru_cache
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ _CALM, _MOST_WAVINESS = 0.05, 3.0  # the first is the twist, in pitches, that si
 _FAR_FETCHED = 4.0  # times as much is asked where counts or merged peaks speak for the move
 # A bend of the block can shift a long edge line by a whole place, and a few other lines do not show it.
 _FREE_TO_SLIDE = 1.2  # crystals in the line, over the square of the number of those others
+_KINKED = 0.55  # pitches by which a whole line lies out of step with those on either side
 _MOST_GAPS = 200  # beyond this many, the block is in doubt anyway
 
 
@@ -59,6 +61,18 @@ def _waviness(lattice: Lattice, centres: Floats) -> float:
     return float(np.clip(spread / _CALM, 1, _MOST_WAVINESS))
 
 
+def _free_to_slide(lattice: Lattice, centres: Floats, gaps: Mask, fixed: Mask) -> Mask:
+    """The lines that end in a gap, where the block's bend cannot be told from a slide of whole lines."""
+    found = np.zeros(lattice.size, bool)
+    for ids, axis in product(lattice.ids, (0, 1)):
+        lines = ids.T if axis else ids
+        kinks = np.abs(np.diff(centres[lines, axis].mean(axis=1), 2)) > _KINKED
+        loose = np.convolve(kinks, np.ones(3)) > 0 if len(kinks) else np.zeros(len(lines), bool)
+        loose[[0, -1]] |= lines.shape[1] > _FREE_TO_SLIDE * max(len(lines) - 1, 1) ** 2
+        found[lines[loose & gaps[lines[:, [0, -1]]].any(axis=1) & ~fixed[lines].any(axis=1)]] = True
+    return found
+
+
 def _moves(line: Ids, at: int, fixed: Mask) -> Ids:
     """(moves, length): whose peak each place takes as the gap `at` moves. The first is no move at all."""
     moves = [np.arange(len(line))]
@@ -76,15 +90,14 @@ def find_slips(lattice: Lattice, centres: Floats, grain: float, gaps: Mask, fixe
     (unsure, within_reach), better, least = np.zeros((2, lattice.size), bool), None, 0.0
     if not (gaps & ~fixed).any() or gaps.sum() > _MOST_GAPS:
         return Slips(unsure, within_reach, better)
+    unsure |= _free_to_slide(lattice, centres, gaps, fixed)
     waviness, centres = _waviness(lattice, centres), centres / grain
     precisions = _precisions(lattice, centres)
     slopes = [precision @ each for precision, each in zip(precisions, centres.T, strict=True)]
-    for kind, _, number, line in lattice.lines:
+    for kind, _, _, line in lattice.lines:
         if not (gaps & ~fixed)[line].any():
             continue
         others = max(lattice.span[kind == "column"] - 1, 1)
-        if number in (0, others) and len(line) > _FREE_TO_SLIDE * others**2 and not fixed[line].any():
-            unsure[line] |= gaps[line[[0, -1]]].any()
         decisive = _DECISIVE + _BESIDE_ONE_LINE / others**2
         decisive += (_SMALL_BLOCK / lattice.size) ** 2
         # The gaps near the line are as free to move as its own.
