@@ -21,7 +21,7 @@ from petlut.calibration.numbering import stonger_johnson
 from petlut_sim.detector import make_block
 from petlut_sim.families import FAMILIES
 
-FIRST_SEED = 60_000
+FIRST_SEED = 70_000
 WITH_ERRORS = 2  # blocks of each family that also get 8 M labelled events
 RULES = ("default", "paper", "nearest", "watershed")
 

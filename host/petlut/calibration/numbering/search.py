@@ -37,6 +37,7 @@ _JUDGING = 4  # iterations' worth
 _FEWEST_ITERATIONS, _FEWEST_HASTY = 50, 20  # that a fit may take, however little effort is left
 _HOPELESS = 3.0  # times the roughness of the best fit so far; a rougher start is not fitted
 _MOST_SHIFTS = 4
+_PAST_MENDING = 60  # contradicted crystals; the effort is then better spent on another start
 
 # Shares of the crystals.
 _MOST = 0.75
@@ -132,6 +133,8 @@ class _Search:
         """`candidate` with its lines shifted, ordered or redrawn, for as long as that is more probable."""
         for _ in range(_MOST_SHIFTS):
             sheet, verdict = candidate.sheet, candidate.verdict
+            if verdict.contradicted.sum() > _PAST_MENDING:
+                break
             start = repairs.shifted(
                 sheet, verdict.faint & ~self.marks.vouched, verdict.strays, verdict.doubled
             )
