@@ -111,11 +111,12 @@ def test_a_crystal_with_a_ninth_of_the_usual_counts_is_not_surely_dead(tubes):
 
 
 def test_a_faint_inner_crystal_off_its_place_is_looked_for():
-    block = make_block(replace(FAMILIES["sipm8"], photons=600), 0)
+    block = make_block(replace(FAMILIES["sipm8"], photons=300), 0)
     shares, efficiency = block.light_shares.copy(), block.efficiency.copy()
-    shares[9], efficiency[9] = 0.85 * shares[9] + 0.15 * shares[17], 0.35
+    shares[9], efficiency[9] = 0.85 * shares[9] + 0.15 * shares[18], 0.25
     block = replace(block, light_shares=shares, efficiency=efficiency)
-    assert not petlut.calibrate(block.flood(100_000, bits=9), "8x8").crystals.dead.any()
+    result = petlut.calibrate(block.flood(100_000, bits=9), "8x8")
+    assert "fits as well without crystal 9 being dead" in result.reason
 
 
 def test_a_corner_of_merged_lines_is_not_called_dead():

@@ -65,7 +65,7 @@ def test_a_smooth_start_that_leaves_peaks_out_comes_after_one_that_takes_them_al
 
 def test_a_bump_on_a_streak_is_no_peak():
     flood = make_block(replace(FAMILIES["sipm8"], scatter=0), 0).flood(150_000, bits=9)
-    flood[255:258, 60:130] += 4
+    flood[255:258, 60:90] += 8
     assert len(Survey(prepare(checked_flood(flood), "8x8")).peaks().points) == 64
 
 
