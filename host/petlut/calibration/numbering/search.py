@@ -79,6 +79,10 @@ class Candidate:
         whole = self.verdict.seen.mean() > _MOST and faults <= _FEW * self.sheet.lattice.size
         return bool(whole and not self.verdict.flat and fairly_lit(self.sheet))
 
+    def lead_over(self, other: "Candidate") -> float:
+        """In the log posterior of the whole block."""
+        return (self.score - other.score) * self.sheet.lattice.size
+
     def agrees_with(self, other: "Candidate") -> bool:
         near = np.abs(self.sheet.places - other.sheet.places).max() < _SAME
         return bool(near and np.array_equal(self.sheet.live, other.sheet.live))
@@ -153,7 +157,7 @@ class _Search:
             return candidate
         other = self.fit(repairs.revived(sheet, suspects, self.survey.image, candidate.fit.density), suspects)
         found = suspects & ~sheet.live & other.sheet.live
-        lead = (candidate.score - other.score) * sheet.lattice.size
+        lead = candidate.lead_over(other)
         if (split := found & other.verdict.merged).any() and -_FAR_FETCHED < lead < 0:
             other = replace(other, verdict=doubting_the_living(other.verdict, split))
         found &= ~split
@@ -208,8 +212,7 @@ def _a_persons(table: Calibration) -> bool:
 def _or_the_floods_own(given: Candidate, search: _Search) -> Candidate:
     """A numbering in doubt gives way to a more probable one that is trusted, or to a far better one."""
     own = _from_the_flood(search, [])
-    lead = (own.score - given.score) * given.sheet.lattice.size
-    return own if lead > (_FAR_FETCHED if own.verdict.doubts else 0) else given
+    return own if own.lead_over(given) > (_FAR_FETCHED if own.verdict.doubts else 0) else given
 
 
 def _from_the_flood(search: _Search, candidates: list[Candidate]) -> Candidate:

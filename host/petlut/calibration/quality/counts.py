@@ -92,14 +92,14 @@ def doubled(sheet: Sheet, dead: Mask, within_reach: Mask) -> Mask:
     lattice, found = sheet.lattice, np.zeros(dead.shape, bool)
     near, mirrored = neighbours.window(lattice, "constant"), neighbours.window(lattice, "reflect")
     counts = sheet.against_usual(sheet.counts)
-    bright = counts > _ROOM_FOR_TWO[0]
+    bright, brightest = counts > _ROOM_FOR_TWO[0], _outstanding(counts, sheet.live)
     rows, cols = (lattice.layer * MAX_SIDE + number for number in (lattice.row, lattice.col))
     sides = neighbours.IN_ROW[::2], neighbours.IN_COLUMN[::2]
     for axis, line in enumerate((rows, cols)):
         variance = sheet.shapes[:, 2 * axis]
         along, across = near[:, sides[axis]], mirrored[:, sides[1 - axis]]
         size = sheet.against_usual(sheet.counts * (1 if sheet.sharp else np.sqrt(variance)))
-        outstanding = _outstanding(counts, sheet.live) | _outstanding(size, sheet.live)
+        outstanding = brightest | _outstanding(size, sheet.live)
         long = variance > _LONG * variance[across].mean(axis=1)
         found |= neighbours.flagged(dead, along).any(axis=1) & bright & (outstanding | long)
         reached = (within_reach | (size > _SURELY_DOUBLE)) & np.isin(line, line[dead])

@@ -24,15 +24,14 @@ def _cross(a: Floats, b: Floats) -> Floats:
     return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
 
 
-def _odd_cells(sheet: Sheet, at_corner: Mask) -> Mask:
+def _odd_cells(sheet: Sheet, twist: Floats, at_corner: Mask) -> Mask:
     """Cells that twist far more than the block's others.
 
     Light leaves the corners in its own way, but all four alike, or else along a diagonal.
     """
-    cells = neighbours.cells(sheet.lattice)
-    if len(cells) < _FEWEST_CELLS:
-        return np.zeros(len(cells), bool)
-    twists = np.abs(sheet.places[cells].transpose(0, 2, 1) @ (1, -1, -1, 1))
+    if len(twist) < _FEWEST_CELLS:
+        return np.zeros(len(twist), bool)
+    twists = np.abs(twist) / sheet.pitch
     usual = np.median(twists, axis=0) + _LEAST_TWIST * sheet.grain
     most = np.maximum(
         _ODD_IN_THE_BLOCK * usual, _ODD_FOR_ITS_GAP * prior.line_gaps(sheet.lattice, sheet.places)
@@ -41,7 +40,7 @@ def _odd_cells(sheet: Sheet, at_corner: Mask) -> Mask:
         corners = twists[at_corner]
         most[at_corner] = most[at_corner].clip(_ODD_FOR_A_CORNER * np.sort(corners.max(axis=1))[-2])
         twists[at_corner] -= corners.min(axis=1, keepdims=True)
-    return np.asarray((twists > most).any(axis=1) & sheet.live[cells].all(axis=1))
+    return np.asarray((twists > most).any(axis=1))
 
 
 def irregular(sheet: Sheet, merged: Mask) -> Mask:
@@ -70,4 +69,5 @@ def irregular(sheet: Sheet, merged: Mask) -> Mask:
     for side, pitch in ((down, sheet.pitch[0]), (across, sheet.pitch[1])):
         fair = _FAIR_CELL * pitch * np.linalg.norm(side, axis=-1)
         bad |= np.abs(_cross(twist, side)) > most * np.maximum(area, fair)
-    return (sheet.members(*astray) & ~merged) | sheet.members(cells[bad | _odd_cells(sheet, at_corner)])
+    bad |= _odd_cells(sheet, twist, at_corner) & whole
+    return (sheet.members(*astray) & ~merged) | sheet.members(cells[bad])
